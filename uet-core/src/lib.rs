@@ -1,2 +1,52 @@
-//! x
+//! Ultra Ethernet Transport as a state machine: no I/O, threads, locks, clock or `unsafe`.
+//!
+//! A driver owns an [`Endpoint`] and repeats four steps, in any order:
+//!
+//! 1. hand it what arrived ([`Endpoint::handle_datagram`]);
+//! 2. tell it the time once [`Endpoint::next_deadline`] has passed ([`Endpoint::handle_timeout`]);
+//! 3. send what it wants sent ([`Endpoint::poll_transmit`]);
+//! 4. collect finished operations ([`Endpoint::poll_completion`]).
+//!
+//! The endpoint names memory with [`Span`]s and never holds it. `examples/sans_io.rs` in the
+//! repository drives two endpoints by hand.
+
+#![forbid(unsafe_code)]
+
+mod config;
+mod congestion;
+mod context;
+mod counters;
+mod endpoint;
+pub mod link;
+mod liveness;
+mod memory;
+mod op;
+mod packet;
+mod paths;
+mod pds;
+mod peer;
+mod profile;
+mod receiver;
+mod sender;
+mod ses;
+mod timers;
 pub mod wire;
+
+pub use config::{Config, ConfigError, Congestion};
+pub use counters::Counters;
+pub use endpoint::Endpoint;
+pub use memory::{DType, Memory, Placement, ReduceOp, RegionId, Span};
+pub use op::{Completion, Envelope, Matching, Message, OpError, OpId, PeerId};
+pub use packet::{Arrival, Class, Transmit, Trim};
+
+/// A time on the driver's clock, or a length of time, in nanoseconds.
+pub type Nanos = u64;
+
+const MICROSECOND: Nanos = 1_000;
+const MILLISECOND: Nanos = 1_000_000;
+const SECOND: Nanos = 1_000_000_000;
+
+/// The earliest of some deadlines, any of which may be unset.
+fn earliest(deadlines: impl IntoIterator<Item = Option<Nanos>>) -> Option<Nanos> {
+    deadlines.into_iter().flatten().min()
+}

@@ -1,0 +1,24 @@
+//! Real endpoints on a virtual clock, joined by a network that misbehaves on request.
+
+#![forbid(unsafe_code)]
+
+mod dice;
+mod memory;
+mod network;
+
+pub use dice::Dice;
+pub use memory::CheckedMemory;
+pub use network::{Fate, Faults, Host, LATENCY, Network, Packet};
+
+use uet_core::{Config, Congestion};
+
+/// Every congestion mode.
+pub const MODES: [Congestion; 3] = [Congestion::Nscc, Congestion::Rccc, Congestion::Both];
+
+/// Settings with small packets, so that short tests have many.
+pub fn config(congestion: Congestion) -> Config {
+    let mut config = Config::default();
+    (config.congestion, config.payload_size, config.entropies) = (congestion, 1024, 16);
+    (config.credit_pool, config.standing_credit) = (128 << 10, 16 << 10);
+    config
+}

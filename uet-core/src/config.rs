@@ -1,0 +1,137 @@
+//! An endpoint's settings.
+
+use crate::wire::Psn;
+use crate::{Nanos, SECOND};
+
+/// Which signals limit a sender. All peers should use the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Congestion {
+    /// A window at the sender, driven by delay, ECN, trims and loss.
+    Nscc,
+    /// Credit from the receiver.
+    Rccc,
+    /// Credit protects the receiver and the window protects the network.
+    #[default]
+    Both,
+}
+
+impl Congestion {
+    pub(crate) fn has_window(self) -> bool {
+        self != Self::Rccc
+    }
+
+    pub(crate) fn has_credit(self) -> bool {
+        self != Self::Nscc
+    }
+}
+
+impl std::str::FromStr for Congestion {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_ascii_lowercase().as_str() {
+            "nscc" => Ok(Self::Nscc),
+            "rccc" => Ok(Self::Rccc),
+            "both" => Ok(Self::Both),
+            _ => Err("use nscc, rccc or both"),
+        }
+    }
+}
+
+/// An endpoint's settings. Start from [`Config::default`] and assign to the fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Seeds PDC ids, first PSNs and path choice. A restarted endpoint needs a new one.
+    pub seed: u64,
+    /// The job, in 24 bits. Requests of any other are dropped.
+    pub job_id: u32,
+    /// This endpoint's identity in the messages it sends, such as its rank.
+    pub initiator: u32,
+    /// Payload bytes in a full packet: a multiple of 64, up to 8,192.
+    pub payload_size: u32,
+    /// How many entropy values the driver has, up to 4,096.
+    pub entropies: u16,
+    /// The most packets in a row on one entropy value.
+    pub max_burst: u16,
+    /// Which signals limit a sender.
+    pub congestion: Congestion,
+    /// The most bytes in flight to one peer.
+    pub max_window: u64,
+    /// The credit that this endpoint may have granted, to all senders together, and not yet seen used.
+    pub credit_pool: u64,
+    /// How far a sender may run ahead of its grants. Peers should agree on it. The pool plus this
+    /// much for each sender should fit the driver's receive buffer.
+    pub standing_credit: u64,
+    /// The memory for unexpected messages. Beyond it their senders keep the data until asked.
+    pub stash_bytes: u64,
+    /// How many unexpected messages are remembered. Beyond it their senders are told to try again.
+    pub max_unexpected: usize,
+    /// How many peers may have state here.
+    pub max_peers: usize,
+    /// How long a peer that is waited for may leave probes unanswered.
+    pub peer_timeout: Nanos,
+    /// How long an unused PDC stays open.
+    pub idle_timeout: Nanos,
+    /// The first PSN of every PDC, in place of a random one: for testing a peer at the wrap.
+    pub start_psn: Option<Psn>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            job_id: 1,
+            initiator: 0,
+            payload_size: 4096,
+            entropies: 32,
+            max_burst: 15,
+            congestion: Congestion::Both,
+            max_window: 2 << 20,
+            credit_pool: 1 << 20,
+            standing_credit: 64 << 10,
+            stash_bytes: 16 << 20,
+            max_unexpected: 16_384,
+            max_peers: 65_536,
+            peer_timeout: 10 * SECOND,
+            idle_timeout: 30 * SECOND,
+            start_psn: None,
+        }
+    }
+}
+
+/// A setting that is out of range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{setting} must be {allowed}")]
+#[non_exhaustive]
+pub struct ConfigError {
+    /// The field's name.
+    pub setting: &'static str,
+    /// What it may be.
+    pub allowed: &'static str,
+}
+
+impl Config {
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        let bytes = |value| (1..=1 << 30).contains(&value);
+        let time = |value| (crate::MILLISECOND..=1_000_000 * SECOND).contains(&value);
+        let payload = self.payload_size.is_multiple_of(64) && (64..=8192).contains(&self.payload_size);
+        let checks = [
+            (self.job_id < 1 << 24, "job_id", "below 2^24"),
+            (payload, "payload_size", "a multiple of 64 from 64 to 8192"),
+            ((1..=4096).contains(&self.entropies), "entropies", "from 1 to 4096"),
+            (self.max_burst > 0, "max_burst", "at least 1"),
+            (bytes(self.max_window), "max_window", "from 1 byte to 1 GiB"),
+            (bytes(self.credit_pool), "credit_pool", "from 1 byte to 1 GiB"),
+            (bytes(self.standing_credit), "standing_credit", "from 1 byte to 1 GiB"),
+            (self.max_unexpected > 0, "max_unexpected", "at least 1"),
+            (time(self.peer_timeout), "peer_timeout", "from 1 ms to 1,000,000 s"),
+            (time(self.idle_timeout), "idle_timeout", "from 1 ms to 1,000,000 s"),
+        ];
+        match checks.into_iter().find(|check| !check.0) {
+            Some((_, setting, allowed)) => Err(ConfigError { setting, allowed }),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The sender's side of receiver credit.
+
+use super::{from_units, to_units};
+
+/// Cumulative bytes on one PDC. A packet pays once, however often it is sent, so that the receiver's
+/// books balance after any loss and a trimmed packet never waits for a grant.
+pub(crate) struct Credit {
+    standing: u64,
+    /// The most that is asked for at a time.
+    horizon: u64,
+    spent: u64,
+    granted: u64,
+}
+
+impl Credit {
+    pub fn new(standing: u64, horizon: u64) -> Self {
+        Self { standing, horizon, spent: 0, granted: 0 }
+    }
+
+    pub fn allows(&self) -> bool {
+        self.spent < self.granted + self.standing
+    }
+
+    pub fn spend(&mut self, charge: u64) {
+        self.spent += charge;
+    }
+
+    /// The value of `credit_target` with this much still to send.
+    pub fn target(&self, backlog: u64) -> u32 {
+        to_units(self.spent + backlog.min(self.horizon))
+    }
+
+    /// Returns whether the grant is news.
+    pub fn on_grant(&mut self, units: u32) -> bool {
+        let before = self.granted;
+        self.granted = from_units(units, before);
+        self.granted > before
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sender_runs_ahead_of_grants_by_the_standing_credit() {
+        let mut credit = Credit::new(2048, 4096);
+        credit.spend(2048);
+        assert!(!credit.allows());
+        assert_eq!(credit.target(1 << 20), (2048 + 4096) / 256);
+        assert!(credit.on_grant(4) && credit.allows());
+        assert!(!credit.on_grant(4) && !credit.on_grant(3));
+        credit.spend(1024);
+        assert!(!credit.allows());
+    }
+}

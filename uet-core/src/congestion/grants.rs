@@ -1,0 +1,225 @@
+//! The receiver's side of receiver credit.
+//!
+//! Grants are clocked by packets consumed, not by a timer: what has been granted and not yet seen
+//! stays within the pool, so the receive buffer cannot overflow, whatever the link's rate.
+
+use super::{from_units, to_units};
+use crate::{Config, MILLISECOND, Nanos, PeerId};
+use std::collections::VecDeque;
+
+/// Credit that lies unused this long is given to others. Far longer than a scheduler's pause.
+const PATIENCE: Nanos = 100 * MILLISECOND;
+/// Less than this is what rounding to units leaves behind.
+const NEGLIGIBLE: u64 = 1024;
+
+/// The PDC that an account belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Holder {
+    pub peer: PeerId,
+    pub pdc: u16,
+}
+
+/// One sender's cumulative bytes. `consumed <= granted <= target`.
+pub(crate) struct Account {
+    holder: Holder,
+    target: u64,
+    granted: u64,
+    consumed: u64,
+    /// The grant that the sender has been told of.
+    announced: u64,
+    /// The sender asked, so it gets an answer even if there is nothing new.
+    asked: bool,
+    waiting: bool,
+    /// Its credit was written off, and it gets no more until it is heard.
+    dormant: bool,
+    last_active: Nanos,
+}
+
+impl Account {
+    pub fn new(holder: Holder) -> Self {
+        let (asked, waiting, dormant) = (false, false, false);
+        Self {
+            holder,
+            target: 0,
+            granted: 0,
+            consumed: 0,
+            announced: 0,
+            asked,
+            waiting,
+            dormant,
+            last_active: 0,
+        }
+    }
+
+    fn unused(&self) -> u64 {
+        self.granted - self.consumed
+    }
+
+    fn demand(&self) -> u64 {
+        if self.dormant { 0 } else { self.target - self.granted }
+    }
+
+    /// The value for the wire, which the sender is now taken to know.
+    pub fn announce(&mut self) -> u32 {
+        (self.announced, self.asked) = (self.granted, false);
+        to_units(self.granted)
+    }
+
+    pub fn deadline(&self) -> Option<Nanos> {
+        (self.unused() >= NEGLIGIBLE).then_some(self.last_active + PATIENCE)
+    }
+}
+
+pub(crate) struct CreditPool {
+    size: u64,
+    standing: u64,
+    /// One turn of the round robin: about a burst, so that senders can batch.
+    quantum: u64,
+    /// The sum of all accounts' unused credit.
+    lent: u64,
+    waiting: VecDeque<Holder>,
+}
+
+impl CreditPool {
+    pub fn new(config: &Config) -> Self {
+        let quantum = (config.credit_pool / 4).clamp(1, 64 << 10);
+        Self {
+            size: config.credit_pool,
+            standing: config.standing_credit,
+            quantum,
+            lent: 0,
+            waiting: VecDeque::new(),
+        }
+    }
+
+    /// A new packet arrived, at this price and with this `credit_target`.
+    pub fn on_packet(&mut self, account: &mut Account, now: Nanos, charge: u64, target: u32) {
+        self.lent -= account.unused();
+        account.target = from_units(target, account.target);
+        // A sender never spends past its target. That undoes a write-off of credit which it used after all.
+        account.consumed = (account.consumed + charge).min(account.target);
+        account.granted = account.granted.max(account.consumed);
+        account.last_active = now;
+        self.lent += account.unused();
+        self.enlist(account);
+    }
+
+    /// The sender has run dry.
+    pub fn on_request(&mut self, account: &mut Account, now: Nanos, target: u32) {
+        if account.deadline().is_some_and(|deadline| deadline <= now) {
+            self.write_off(account);
+        }
+        account.target = from_units(target, account.target);
+        account.asked = true;
+        self.enlist(account);
+    }
+
+    pub fn on_timeout(&mut self, account: &mut Account, now: Nanos) {
+        if account.deadline().is_none_or(|deadline| now < deadline) {
+            return;
+        }
+        if account.asked || self.waiting.iter().any(|&holder| holder != account.holder) {
+            self.write_off(account);
+            account.dormant = true;
+        }
+        account.last_active = now;
+    }
+
+    pub fn write_off(&mut self, account: &mut Account) {
+        self.lent -= account.unused();
+        account.consumed = account.granted;
+    }
+
+    /// The next account to serve, if there is credit to spare.
+    pub fn next_holder(&mut self) -> Option<Holder> {
+        if self.size - self.lent < self.quantum { None } else { self.waiting.pop_front() }
+    }
+
+    pub fn serve(&mut self, account: &mut Account, now: Nanos) {
+        let grant = account.demand().min(self.quantum);
+        if account.unused() < NEGLIGIBLE {
+            account.last_active = now;
+        }
+        account.granted += grant;
+        self.lent += grant;
+        account.waiting = account.demand() > 0;
+        if account.waiting {
+            self.waiting.push_back(account.holder);
+        }
+    }
+
+    pub fn close(&mut self, account: &mut Account) {
+        self.write_off(account);
+        if account.waiting {
+            self.waiting.retain(|&holder| holder != account.holder);
+        }
+    }
+
+    /// The sender may stall unless it hears of its grant. One that has stalled is always this far behind.
+    pub fn must_announce(&self, account: &Account) -> bool {
+        account.asked || 2 * (account.granted - account.announced) >= self.standing
+    }
+
+    /// The grant is worth a ride with data.
+    pub fn may_announce(&self, account: &Account) -> bool {
+        account.asked || 4 * (account.granted - account.announced) >= self.standing
+    }
+
+    fn enlist(&mut self, account: &mut Account) {
+        account.dormant = false;
+        if !account.waiting && account.demand() >= NEGLIGIBLE {
+            account.waiting = true;
+            self.waiting.push_back(account.holder);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KIB: u64 = 1024;
+
+    fn hungry(senders: u32) -> (CreditPool, Vec<Account>) {
+        let mut pool =
+            CreditPool::new(&Config { credit_pool: 64 * KIB, standing_credit: 8 * KIB, ..<_>::default() });
+        let account = |peer| Account::new(Holder { peer: PeerId(peer), pdc: 1 });
+        let mut accounts: Vec<_> = (0..senders).map(account).collect();
+        accounts.iter_mut().for_each(|account| pool.on_packet(account, 0, KIB, to_units(1 << 20)));
+        (pool, accounts)
+    }
+
+    fn unused_after_serving(pool: &mut CreditPool, accounts: &mut [Account], now: Nanos) -> Vec<u64> {
+        while let Some(holder) = pool.next_holder() {
+            pool.serve(&mut accounts[holder.peer.0 as usize], now);
+        }
+        accounts.iter().map(|account| account.unused() / KIB).collect()
+    }
+
+    #[test]
+    fn the_pool_goes_round_and_refills_as_packets_arrive() {
+        let (mut pool, mut accounts) = hungry(5);
+        assert_eq!(unused_after_serving(&mut pool, &mut accounts, 0), [16, 16, 16, 16, 0]);
+        pool.on_packet(&mut accounts[1], 0, 16 * KIB, to_units(1 << 20));
+        assert_eq!(unused_after_serving(&mut pool, &mut accounts, 0), [16, 0, 16, 16, 16]);
+    }
+
+    #[test]
+    fn a_quiet_sender_loses_its_share_to_those_who_wait() {
+        let (mut pool, mut accounts) = hungry(2);
+        assert_eq!(unused_after_serving(&mut pool, &mut accounts, 0), [32, 32]);
+        pool.on_timeout(&mut accounts[0], PATIENCE);
+        assert_eq!(unused_after_serving(&mut pool, &mut accounts, PATIENCE), [0, 64]);
+    }
+
+    #[test]
+    fn a_request_is_answered_even_with_nothing_new() {
+        let (mut pool, mut accounts) = hungry(1);
+        unused_after_serving(&mut pool, &mut accounts, 0);
+        let grant = accounts[0].announce();
+        assert!(!pool.must_announce(&accounts[0]));
+        pool.on_request(&mut accounts[0], 1, to_units(1 << 20));
+        assert!(pool.must_announce(&accounts[0]));
+        assert_eq!(accounts[0].announce(), grant);
+    }
+}

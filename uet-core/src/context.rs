@@ -1,0 +1,62 @@
+//! What all of an endpoint's peers share.
+
+use crate::congestion::CreditPool;
+use crate::profile::{Sizes, Tuning};
+use crate::ses::{Events, Inbox};
+use crate::{Config, Counters, Nanos, Transmit};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
+use std::collections::VecDeque;
+
+/// Replies beyond this many are dropped, as the network might have dropped them.
+const MAX_REPLIES: usize = 8192;
+
+pub(crate) struct Context {
+    /// The latest time that the driver has given.
+    pub now: Nanos,
+    pub config: Config,
+    pub tuning: Tuning,
+    pub sizes: Sizes,
+    pub counters: Counters,
+    pub inbox: Inbox,
+    pub events: Events,
+    pub pool: CreditPool,
+    /// Packets that are complete when their cause arrives, and leave before all others.
+    pub replies: VecDeque<Transmit>,
+    /// The endpoint is shutting down.
+    pub closing: bool,
+    rng: Xoshiro256PlusPlus,
+}
+
+impl Context {
+    pub fn new(config: Config) -> Self {
+        Self {
+            now: 0,
+            tuning: Tuning::HOST,
+            sizes: Sizes::new(&config),
+            counters: Counters::default(),
+            inbox: Inbox::new(&config),
+            events: Events::default(),
+            pool: CreditPool::new(&config),
+            replies: VecDeque::new(),
+            closing: false,
+            rng: Xoshiro256PlusPlus::seed_from_u64(config.seed),
+            config,
+        }
+    }
+
+    /// Time never runs backwards here, and stops far enough from `u64::MAX` that sums cannot overflow.
+    pub fn advance(&mut self, now: Nanos) {
+        self.now = now.clamp(self.now, 1 << 62);
+    }
+
+    pub fn random(&mut self) -> u32 {
+        self.rng.next_u32()
+    }
+
+    pub fn reply(&mut self, packet: Transmit) {
+        if self.replies.len() < MAX_REPLIES {
+            self.replies.push_back(packet);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What an endpoint has done.
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// Running totals of an endpoint.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Counters {
+            $($(#[$doc])* pub $name: u64,)*
+        }
+
+        impl Counters {
+            /// Each counter with its field's name.
+            pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+                [$((stringify!($name), self.$name)),*].into_iter()
+            }
+        }
+    };
+}
+
+counters! {
+    /// Requests sent for the first time.
+    data_packets,
+    /// Requests sent again.
+    retransmits,
+    /// NACKs sent for trimmed packets.
+    trim_nacks,
+    /// Requests resent after a silence, with no evidence of their loss.
+    timeouts,
+    /// Datagrams dropped for a wrong trailer.
+    crc_errors,
+    /// Requests found lost because later ones arrived.
+    inferred_losses,
+    /// Those of them that turned out to be only late.
+    spurious_losses,
+    /// Probes sent.
+    probes,
+    /// ACKs sent.
+    acks,
+    /// Credit packets sent.
+    grants,
+    /// Requests that arrived with an ECN mark.
+    ecn_marks,
+    /// Requests that arrived again and were not placed.
+    duplicates,
+    /// Messages stashed because they came before their receive or their turn.
+    stashed,
+    /// Messages left with their sender because they could not be stashed.
+    deferred,
+    /// Requests refused for lack of room to remember them.
+    refused,
+    /// Packets dropped because they break the format.
+    malformed,
+    /// Packets dropped because they come from another job or an unknown address.
+    foreign,
+    /// Packets dropped because they belong to no open PDC, or lie outside its window.
+    stale,
+    /// Packets dropped because their delivery mode is not implemented.
+    unsupported,
+    /// PDCs opened by this endpoint.
+    pdcs_opened,
+    /// Those of them that were closed in good order.
+    pdcs_closed,
+}

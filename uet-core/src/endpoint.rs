@@ -1,0 +1,289 @@
+//! The endpoint: finds the peer that an event concerns, and decides whose turn it is to send.
+
+use crate::context::Context;
+use crate::op::LAST_QUEUE;
+use crate::peer::Peer;
+use crate::timers::Timers;
+use crate::wire::trailer::Encapsulation;
+use crate::wire::{Headers, Pds};
+use crate::{
+    Arrival, Completion, Config, ConfigError, Counters, Envelope, Matching, Memory, Message, Nanos, OpError,
+    OpId, PeerId, Placement, Span, Transmit, Trim,
+};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+
+const TOO_MANY_PEERS: OpError = OpError::Limit("too many peers: raise max_peers");
+const NO_SUCH_QUEUE: OpError = OpError::Limit("queues are numbered from 0 to 4095");
+const TOO_LONG: OpError = OpError::Limit("a message must be shorter than 4 GiB: split it");
+/// No IP packet is longer.
+const LONGEST_PACKET: usize = 65_535;
+
+/// Peers in order of arrival, each at most once.
+#[derive(Default)]
+struct Line {
+    slots: VecDeque<usize>,
+    present: Vec<bool>,
+}
+
+impl Line {
+    fn join(&mut self, slot: usize) {
+        if self.present.len() <= slot {
+            self.present.resize(slot + 1, false);
+        }
+        if !std::mem::replace(&mut self.present[slot], true) {
+            self.slots.push_back(slot);
+        }
+    }
+
+    fn next(&mut self) -> Option<usize> {
+        self.slots.pop_front().inspect(|&slot| self.present[slot] = false)
+    }
+}
+
+/// One UET endpoint. Every `now` is the driver's monotonic clock.
+pub struct Endpoint {
+    cx: Context,
+    peers: Vec<Peer>,
+    slots: FxHashMap<PeerId, usize>,
+    /// Peers whose timer and place in line are out of date. A batch of packets updates them once.
+    touched: Line,
+    with_feedback: Line,
+    with_data: Line,
+    timers: Timers,
+}
+
+impl Endpoint {
+    /// Makes an endpoint with no peers. Their state is made on first use.
+    pub fn new(config: Config) -> Result<Self, ConfigError> {
+        config.check()?;
+        let (peers, slots, touched, with_feedback, with_data, timers) = <_>::default();
+        Ok(Self { cx: Context::new(config), peers, slots, touched, with_feedback, with_data, timers })
+    }
+
+    /// Starts a send. It completes once the peer has placed or stashed every byte.
+    pub fn send(&mut self, now: Nanos, op: OpId, message: Message) {
+        self.cx.advance(now);
+        let checked = match u32::try_from(message.data.len) {
+            Err(_) => Err(TOO_LONG),
+            Ok(_) if message.queue > LAST_QUEUE => Err(NO_SUCH_QUEUE),
+            Ok(len) => self.watch(message.to).map(|slot| (slot, len)),
+        };
+        match checked {
+            Ok((slot, len)) => self.peers[slot].sender.send(op, &message, len, &self.cx),
+            Err(error) => self.cx.events.complete(op, Err(error)),
+        }
+    }
+
+    /// Posts a receive for one message of at most `span.len` bytes.
+    pub fn recv(
+        &mut self,
+        now: Nanos,
+        op: OpId,
+        matching: Matching,
+        span: Span,
+        placement: Placement,
+        memory: &mut impl Memory,
+    ) {
+        self.cx.advance(now);
+        let checked = match matching.source {
+            _ if matching.queue > LAST_QUEUE => Err(NO_SUCH_QUEUE),
+            Some(peer) => self.watch(peer).map(drop),
+            None => Ok(()),
+        };
+        match checked {
+            Ok(()) => self.cx.inbox.post((op, matching, span, placement), memory, &mut self.cx.events),
+            Err(error) => self.cx.events.complete(op, Err(error)),
+        }
+        self.pass_events(memory);
+    }
+
+    /// Ends every chosen operation at once, with [`OpError::Cancelled`]. A message that was under way
+    /// fails at its other end too.
+    pub fn cancel(&mut self, now: Nanos, mut chosen: impl FnMut(OpId) -> bool, memory: &mut impl Memory) {
+        self.cx.advance(now);
+        self.cx.inbox.cancel(&mut chosen, memory, &mut self.cx.events);
+        for (slot, peer) in self.peers.iter_mut().enumerate() {
+            peer.sender.cancel(&mut chosen, &mut self.cx);
+            self.touched.join(slot);
+        }
+    }
+
+    /// Takes a packet as it came off the wire, and checks its trailer. One that is whole is data
+    /// whatever `arrival.trim` says, since networks re-mark.
+    pub fn handle_datagram(
+        &mut self,
+        now: Nanos,
+        arrival: Arrival,
+        wrapping: &Encapsulation,
+        bytes: &[u8],
+        memory: &mut impl Memory,
+    ) {
+        match wrapping.open(bytes) {
+            Some(packet) => self.handle_packet(now, Arrival { trim: None, ..arrival }, packet, memory),
+            None if arrival.trim.is_some() => self.handle_packet(now, arrival, bytes, memory),
+            None => self.cx.counters.crc_errors += 1,
+        }
+    }
+
+    /// Takes a packet whose trailer the driver has checked and removed, or a trimmed one.
+    pub fn handle_packet(
+        &mut self,
+        now: Nanos,
+        mut arrival: Arrival,
+        bytes: &[u8],
+        memory: &mut impl Memory,
+    ) {
+        self.cx.advance(now);
+        if arrival.entropy >= self.cx.config.entropies {
+            arrival.entropy %= self.cx.config.entropies;
+        }
+        if let Some(trim) = arrival.trim {
+            return self.handle_trimmed(&arrival, trim, bytes);
+        }
+        let len = bytes.len().saturating_add(arrival.elided as usize);
+        let (Ok((headers, payload)), ..=LONGEST_PACKET) = (Headers::parse(bytes), len) else {
+            self.cx.counters.malformed += 1;
+            return;
+        };
+        let Some(slot) = self.touch(arrival.peer) else { return self.count_foreign() };
+        self.peers[slot].on_packet(&arrival, (&headers, payload, len as u32), memory, &mut self.cx);
+        self.pass_events(memory);
+    }
+
+    fn handle_trimmed(&mut self, arrival: &Arrival, trim: Trim, bytes: &[u8]) {
+        match (Pds::parse(bytes), self.touch(arrival.peer)) {
+            (Ok(Pds::Request(request)), Some(slot)) => {
+                self.peers[slot].receiver.on_trimmed(arrival, trim, &request, &mut self.cx)
+            }
+            (Ok(_), _) => self.cx.counters.stale += 1,
+            (Err(_), _) => self.cx.counters.malformed += 1,
+        }
+    }
+
+    /// Counts a datagram that the driver dropped because it comes from no known peer.
+    pub fn count_foreign(&mut self) {
+        self.cx.counters.foreign += 1;
+    }
+
+    /// Acts on the deadlines that have passed. Hand over waiting packets first, or a pause of this
+    /// process looks like the peer's silence.
+    pub fn handle_timeout(&mut self, now: Nanos, memory: &mut impl Memory) {
+        self.cx.advance(now);
+        self.refresh();
+        while let Some(slot) = self.timers.pop_due(self.cx.now) {
+            self.peers[slot].on_timeout(memory, &mut self.cx);
+            self.touched.join(slot);
+        }
+        self.pass_events(memory);
+    }
+
+    /// When to call [`Endpoint::handle_timeout`] next. It may be early, never late.
+    pub fn next_deadline(&mut self) -> Option<Nanos> {
+        self.refresh();
+        self.timers.next()
+    }
+
+    /// Appends the next few packets to `out`, at most `budget`, and returns whether there were any.
+    /// Data comes in bursts for one peer and entropy value, fit for one segmentation-offload send.
+    pub fn poll_transmit(&mut self, now: Nanos, budget: usize, out: &mut Vec<Transmit>) -> bool {
+        self.cx.advance(now);
+        self.refresh();
+        let before = out.len();
+        let replies = budget.min(self.cx.replies.len());
+        out.extend(self.cx.replies.drain(..replies));
+        while budget > 0 && out.len() == before {
+            let Some(slot) = self.with_feedback.next().or_else(|| self.with_data.next()) else { break };
+            self.peers[slot].transmit(budget, out, &mut self.cx);
+            self.touched.join(slot);
+        }
+        out.len() > before
+    }
+
+    /// The next operation that has ended.
+    pub fn poll_completion(&mut self) -> Option<Completion> {
+        self.cx.events.completions.pop_front()
+    }
+
+    /// The messages that have arrived, in whole or in part, and match no receive.
+    pub fn unexpected(&self) -> impl Iterator<Item = Envelope> {
+        self.cx.inbox.unexpected()
+    }
+
+    /// Starts shutting down: each PDC closes once it has nothing left to send, and peers are asked
+    /// to close theirs, which they do only when they have all our ACKs.
+    pub fn close(&mut self, now: Nanos) {
+        self.cx.advance(now);
+        self.cx.closing = true;
+        (0..self.peers.len()).for_each(|slot| self.touched.join(slot));
+    }
+
+    /// Whether no PDC is open in either direction and nothing waits to be sent, so that leaving
+    /// now harms nobody.
+    pub fn is_closed(&self) -> bool {
+        self.cx.replies.is_empty()
+            && self.peers.iter().all(|peer| peer.sender.is_closed() && peer.receiver.is_closed())
+    }
+
+    /// Running totals.
+    pub fn counters(&self) -> Counters {
+        self.cx.counters
+    }
+
+    fn touch(&mut self, id: PeerId) -> Option<usize> {
+        let slot = match self.slots.get(&id) {
+            Some(&slot) => slot,
+            None if self.peers.len() >= self.cx.config.max_peers => return None,
+            None => {
+                self.slots.insert(id, self.peers.len());
+                self.peers.push(Peer::new(id, &mut self.cx));
+                self.peers.len() - 1
+            }
+        };
+        self.touched.join(slot);
+        Some(slot)
+    }
+
+    /// An operation now depends on this peer.
+    fn watch(&mut self, id: PeerId) -> Result<usize, OpError> {
+        let slot = self.touch(id).ok_or(TOO_MANY_PEERS)?;
+        self.peers[slot].liveness.watch(self.cx.now, self.cx.config.peer_timeout);
+        Ok(slot)
+    }
+
+    fn pass_events(&mut self, memory: &mut impl Memory) {
+        let cx = &mut self.cx;
+        while let Some(failure) = cx.events.not_restarted.pop() {
+            cx.inbox.fail_restart(failure, memory, &mut cx.events);
+        }
+        while let Some((peer, tokens)) = self.cx.events.ready_to_restart.pop() {
+            if let Ok(slot) = self.watch(peer) {
+                self.peers[slot].sender.ask_for_restart(tokens);
+            }
+        }
+    }
+
+    fn refresh(&mut self) {
+        let cx = &mut self.cx;
+        while let Some(holder) = cx.pool.next_holder() {
+            let slot = self.slots[&holder.peer];
+            if let Some(account) = self.peers[slot].receiver.account(holder.pdc) {
+                cx.pool.serve(account, cx.now);
+                self.touched.join(slot);
+            }
+        }
+        while let Some(slot) = self.touched.next() {
+            let peer = &mut self.peers[slot];
+            peer.sender.settle(cx);
+            if peer.receiver.has_urgent_feedback(cx) {
+                self.with_feedback.join(slot);
+            }
+            if peer.sender.can_send() {
+                self.with_data.join(slot);
+            }
+            if let Some(deadline) = peer.deadline(cx) {
+                self.timers.arm(slot, deadline);
+            }
+        }
+    }
+}

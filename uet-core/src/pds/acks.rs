@@ -1,0 +1,147 @@
+//! When to acknowledge, and which stretches of the window the ACKs must cover.
+
+use crate::Nanos;
+use crate::profile::Tuning;
+use crate::wire::Psn;
+
+/// The least that a packet counts towards the trigger.
+const LEAST_COUNTED: u32 = 1024;
+
+/// The packet that an ACK answers.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Trigger {
+    pub psn: Psn,
+    pub entropy: u16,
+    pub marked: bool,
+    pub retx: bool,
+    /// When it arrived, unless the ACK is a repeat that something else asked for.
+    pub arrived: Option<Nanos>,
+    /// Its message's id and length, unless it was a control packet.
+    pub message: Option<(u16, u32)>,
+}
+
+#[derive(Default)]
+pub(crate) struct AckState {
+    pub trigger: Trigger,
+    urgent: bool,
+    /// When the ACK that is owed stops waiting for a ride.
+    deadline: Option<Nanos>,
+    bytes: u32,
+    /// The lowest and highest arrivals not yet reported.
+    news: Option<(Psn, Psn)>,
+    /// The blocks of 64 PSNs that they lie in, modulo 64.
+    blocks: u64,
+}
+
+impl AckState {
+    pub fn on_packet(&mut self, trigger: Trigger, size: u32, urgent: bool, tuning: &Tuning) {
+        // One ACK stands for a whole batch, and must not lose that batch's mark.
+        if !(self.is_owed() && self.trigger.marked) || trigger.marked {
+            self.trigger = trigger;
+        }
+        self.bytes = self.bytes.saturating_add(size.max(LEAST_COUNTED));
+        self.urgent |= urgent || trigger.marked || trigger.retx || self.bytes >= tuning.ack_trigger;
+        self.deadline = self.deadline.or(trigger.arrived.map(|at| at + tuning.ack_delay));
+        self.note(trigger.psn);
+        self.blocks |= 1 << (trigger.psn.0 / 64 % 64);
+    }
+
+    /// Reports everything from `first` to `last` again, since the sender seems to have missed ACKs.
+    pub fn repeat(&mut self, first: Psn, last: Psn) {
+        self.note(first);
+        self.note(last);
+        (self.blocks, self.urgent) = (u64::MAX, true);
+    }
+
+    fn note(&mut self, psn: Psn) {
+        let (low, high) = self.news.get_or_insert((psn, psn));
+        if psn.since(*low) < 0 {
+            *low = psn;
+        } else if psn.since(*high) > 0 {
+            *high = psn;
+        }
+    }
+
+    pub fn hurry(&mut self) {
+        self.urgent = true;
+    }
+
+    pub fn on_timeout(&mut self, now: Nanos) {
+        self.urgent |= self.deadline.is_some_and(|deadline| deadline <= now);
+    }
+
+    pub fn is_urgent(&self) -> bool {
+        self.urgent
+    }
+
+    pub fn is_owed(&self) -> bool {
+        self.urgent || self.deadline.is_some()
+    }
+
+    pub fn deadline(&self) -> Option<Nanos> {
+        self.deadline.filter(|_| !self.urgent)
+    }
+
+    /// The SACK base of the next ACK. The debt is paid once every arrival has been covered.
+    pub fn take(&mut self, cack: Psn) -> Psn {
+        let first = cack.plus(1);
+        let later = |a: Psn, b: Psn| if a.since(b) > 0 { a } else { b };
+        let (low, high) = self.news.unwrap_or((first, first));
+        let mut low = later(low, first);
+        while high.since(low) >= 64 {
+            let (base, in_use) = (low, self.blocks >> (low.0 / 64 % 64) & 1 == 1);
+            low = Psn(low.0 | 63).plus(1);
+            if in_use {
+                (self.news, self.urgent) = (Some((low, high)), true);
+                return base;
+            }
+        }
+        *self = Self { trigger: self.trigger, ..Self::default() };
+        // Reaching back shows the holes before the newest arrival.
+        later(high.plus(-63), first)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn arrive(acks: &mut AckState, psn: u32, marked: bool) {
+        acks.on_packet(
+            Trigger { psn: Psn(psn), marked, arrived: Some(0), ..<_>::default() },
+            4096,
+            false,
+            &Tuning::HOST,
+        );
+    }
+
+    #[test]
+    fn acks_coalesce_until_the_trigger_or_the_delay() {
+        let mut acks = AckState::default();
+        (0..31).for_each(|psn| arrive(&mut acks, psn, false));
+        assert!(acks.is_owed() && !acks.is_urgent());
+        arrive(&mut acks, 31, false);
+        assert!(acks.is_urgent());
+        acks.take(Psn(31));
+        assert!(!acks.is_owed());
+        arrive(&mut acks, 32, false);
+        acks.on_timeout(acks.deadline().unwrap());
+        assert!(acks.is_urgent());
+    }
+
+    #[test]
+    fn a_mark_survives_coalescing() {
+        let mut acks = AckState::default();
+        arrive(&mut acks, 1, true);
+        arrive(&mut acks, 2, false);
+        assert!(acks.is_urgent() && acks.trigger.marked && acks.trigger.psn == Psn(1));
+    }
+
+    #[test]
+    fn far_apart_arrivals_get_an_ack_each_and_the_gap_none() {
+        let mut acks = AckState::default();
+        [10, 500, 1000].into_iter().for_each(|psn| arrive(&mut acks, psn, false));
+        let bases: Vec<_> = std::iter::from_fn(|| acks.is_owed().then(|| acks.take(Psn(0)).0)).collect();
+        assert_eq!(bases, [10, 448, 937]);
+    }
+}

@@ -1,0 +1,85 @@
+//! The timer that breaks a silence, and the probes that it sends.
+
+use super::Witness;
+use crate::{MILLISECOND, Nanos};
+
+/// Backing off further would delay recovery once a path heals, and save nothing worth saving.
+const LONGEST_WAIT: Nanos = 200 * MILLISECOND;
+
+#[derive(Default)]
+pub(crate) struct Prober {
+    /// The last transmission, probe or progress.
+    last_event: Nanos,
+    /// When the silence began.
+    quiet_since: Nanos,
+    attempts: u32,
+    /// The latest probes, by their opaque value. Answers can take longer than the wait between probes.
+    recent: [Option<(u16, Witness)>; 4],
+    opaque: u16,
+}
+
+impl Prober {
+    /// The target said something new, or there was nothing to wait for until now.
+    pub fn restart(&mut self, now: Nanos) {
+        (self.last_event, self.quiet_since, self.attempts) = (now, now, 0);
+    }
+
+    pub fn on_transmit(&mut self, now: Nanos) {
+        self.last_event = now;
+    }
+
+    pub fn last_event(&self) -> Nanos {
+        self.last_event
+    }
+
+    pub fn deadline(&self, patience: Nanos) -> Nanos {
+        let backed_off = patience.saturating_mul(1 << self.attempts.min(24));
+        self.last_event + backed_off.min(LONGEST_WAIT).max(patience)
+    }
+
+    /// The deadline passed. Returns how often it had before, and how long the silence has lasted.
+    pub fn fire(&mut self, now: Nanos) -> (u32, Nanos) {
+        let attempt = self.attempts;
+        (self.last_event, self.attempts) = (now, attempt.saturating_add(1));
+        (attempt, now - self.quiet_since)
+    }
+
+    /// Returns the opaque value for a probe that leaves now.
+    pub fn record(&mut self, probe: Witness) -> u16 {
+        self.opaque = self.opaque.wrapping_add(1);
+        self.recent[usize::from(self.opaque) % 4] = Some((self.opaque, probe));
+        self.opaque
+    }
+
+    pub fn answered(&self, opaque: u16) -> Option<Witness> {
+        self.recent[usize::from(opaque) % 4].filter(|probe| probe.0 == opaque).map(|probe| probe.1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_doubles_up_to_a_limit_and_progress_resets_it() {
+        let mut prober = Prober::default();
+        let waits = [(); 4].map(|()| {
+            let (last, deadline) = (prober.last_event(), prober.deadline(60 * MILLISECOND));
+            prober.fire(deadline);
+            (deadline - last) / MILLISECOND
+        });
+        assert_eq!(waits, [60, 120, 200, 200]);
+        prober.restart(7);
+        assert_eq!(prober.deadline(10), 17);
+    }
+
+    #[test]
+    fn only_a_recent_probe_can_testify() {
+        let mut prober = Prober::default();
+        let values = [1, 2, 3, 4, 5].map(|at| prober.record(Witness { at, ..<_>::default() }));
+        assert_eq!(
+            values.map(|it| prober.answered(it).map(|probe| probe.at)),
+            [None, Some(2), Some(3), Some(4), Some(5)]
+        );
+    }
+}

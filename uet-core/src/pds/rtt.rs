@@ -1,0 +1,62 @@
+//! The round trip to a peer, smoothed over all paths, so that its variation includes their spread.
+
+use crate::{Nanos, SECOND};
+
+pub(crate) struct RttEstimate {
+    smoothed: Nanos,
+    variation: Nanos,
+    jitter: Nanos,
+    sampled: bool,
+}
+
+impl RttEstimate {
+    pub fn new(initial: Nanos, jitter: Nanos) -> Self {
+        Self { smoothed: initial, variation: initial / 4, jitter, sampled: false }
+    }
+
+    pub fn sample(&mut self, rtt: Nanos) {
+        if std::mem::replace(&mut self.sampled, true) {
+            // A paused peer must not slow recovery for many round trips afterwards.
+            let rtt = rtt.min(4 * self.patience()).min(10 * SECOND);
+            self.variation = (3 * self.variation + self.smoothed.abs_diff(rtt)) / 4;
+            self.smoothed = (7 * self.smoothed + rtt) / 8;
+        } else {
+            self.smoothed = rtt.min(10 * SECOND);
+            self.variation = self.smoothed / 4;
+        }
+    }
+
+    pub fn smoothed(&self) -> Nanos {
+        self.smoothed.max(1)
+    }
+
+    /// How much later than its successors a packet may arrive, having taken a slower path.
+    pub fn spread(&self) -> Nanos {
+        (4 * self.variation).max(self.smoothed / 4).max(self.jitter)
+    }
+
+    /// How long an answer may take before it is worth asking again.
+    pub fn patience(&self) -> Nanos {
+        self.smoothed + self.spread()
+    }
+
+    /// Whether a packet that took this long met a longer queue than the others.
+    pub fn is_slow(&self, rtt: Nanos) -> bool {
+        rtt > self.smoothed + (self.smoothed / 4).max(self.jitter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_spread_covers_unequal_paths_and_a_pause_is_soon_forgotten() {
+        let mut rtt = RttEstimate::new(5000, 10);
+        (0..100).for_each(|turn| rtt.sample(if turn % 2 == 0 { 100 } else { 900 }));
+        assert!(rtt.spread() > 800 && rtt.is_slow(900) && !rtt.is_slow(100));
+        rtt.sample(SECOND);
+        (0..40).for_each(|_| rtt.sample(100));
+        assert!(rtt.patience() < 200, "{}", rtt.patience());
+    }
+}

@@ -1,0 +1,317 @@
+//! One PDC that a peer opened to us.
+
+use crate::congestion::{Account, Holder, to_units};
+use crate::context::Context;
+use crate::pds::{AckState, PSN_RANGE, ReceiveWindow, Seen, Trigger};
+use crate::ses::{Piece, Stream, Tokens, Verdict};
+use crate::wire::{
+    Ack, AckFormat, AckRequest, CcType, Control, ControlType, NackCode, PdcIds, Pds, Psn, Request,
+    ReturnCode, Ses, SesResponse,
+};
+use crate::{Arrival, Memory, Nanos, PeerId, Transmit, earliest};
+
+/// The most guaranteed responses that one probe draws again.
+const REPEATED_RESPONSES: usize = 32;
+const SERVICE_TIME_UNIT: Nanos = 128;
+
+pub(super) struct Target {
+    peer: PeerId,
+    pub id: u16,
+    pub remote_id: u16,
+    pub start: Psn,
+    pub last_heard: Nanos,
+    window: ReceiveWindow,
+    acks: AckState,
+    stream: Stream,
+    pub account: Option<Account>,
+    received_bytes: u64,
+    /// The latest path that the sender used, which it prefers for having worked both ways.
+    entropy: u16,
+}
+
+impl Target {
+    pub fn new(peer: PeerId, id: u16, remote_id: u16, start: Psn) -> Self {
+        let mut acks = AckState::default();
+        acks.trigger.psn = start.plus(-1);
+        let (window, stream) = (ReceiveWindow::new(start), Stream::default());
+        Self {
+            peer,
+            id,
+            remote_id,
+            start,
+            last_heard: 0,
+            window,
+            acks,
+            stream,
+            account: None,
+            received_bytes: 0,
+            entropy: 0,
+        }
+    }
+
+    /// Check for a duplicate, execute, mark, acknowledge: in that order, so that nothing is placed twice.
+    pub fn on_request(
+        &mut self,
+        arrival: &Arrival,
+        (request, piece, size): (&Request, &Piece, u32),
+        restart: impl FnOnce(Tokens) -> bool,
+        memory: &mut impl Memory,
+        cx: &mut Context,
+    ) -> Result<(), NackCode> {
+        let psn = request.psn;
+        let message = Some((piece.header.message_id, piece.header.request_length));
+        let trigger = self.hear(arrival, psn, request.retx, message, cx);
+        self.clear(psn.plus(request.clear_psn_offset.into()));
+        if !self.is_fresh(trigger, cx)? {
+            return Ok(());
+        }
+        let at = (psn, psn == self.window.complete().plus(1));
+        let guaranteed = match self.stream.execute(self.peer, at, piece, restart, memory, cx) {
+            Verdict::Accepted => None,
+            Verdict::Guaranteed(response) => Some(response),
+            Verdict::NoRoom => {
+                cx.counters.refused += 1;
+                return Err(NackCode::NO_SES_MSG_AVAIL);
+            }
+        };
+        if request.with_credit {
+            let account =
+                self.account.get_or_insert_with(|| Account::new(Holder { peer: self.peer, pdc: self.id }));
+            cx.pool.on_packet(account, cx.now, cx.sizes.charge(size), request.credit_target);
+        }
+        cx.counters.ecn_marks += u64::from(arrival.marked);
+        self.received_bytes += u64::from(size);
+        self.accept(trigger, size, request.ar || request.ids.syn, guaranteed, memory, cx);
+        Ok(())
+    }
+
+    /// Returns whether the PDC is now closed.
+    pub fn on_control(
+        &mut self,
+        arrival: &Arrival,
+        control: &Control,
+        memory: &mut impl Memory,
+        cx: &mut Context,
+    ) -> Result<bool, NackCode> {
+        let trigger = self.hear(arrival, control.psn, control.retx, None, cx);
+        match control.ctl_type {
+            ControlType::NOOP | ControlType::NEGOTIATION => {
+                if self.is_fresh(trigger, cx)? {
+                    self.accept(trigger, 0, true, None, memory, cx);
+                }
+            }
+            // An initiator closes only when all is acknowledged. An early close is left to be repeated.
+            ControlType::CLOSE_CMD if control.psn == self.window.complete().plus(1) => {
+                self.clear(self.window.complete());
+                self.window.mark(control.psn, None);
+                self.answer(trigger, cx);
+                return Ok(true);
+            }
+            ControlType::ACK_REQ => match self.window.classify(control.psn) {
+                Seen::Duplicate | Seen::Cleared => self.answer(Trigger { arrived: None, ..trigger }, cx),
+                Seen::Fresh | Seen::BeyondWindow => return Err(NackCode::PKT_NOT_RCVD),
+            },
+            ControlType::CLEAR_CMD => {
+                self.clear(Psn(control.payload));
+                self.acks.hurry();
+            }
+            ControlType::PROBE => self.on_probe(trigger, control, cx),
+            ControlType::CREDIT_REQ => {
+                let account = self
+                    .account
+                    .get_or_insert_with(|| Account::new(Holder { peer: self.peer, pdc: self.id }));
+                cx.pool.on_request(account, cx.now, control.payload & 0xFF_FFFF);
+            }
+            _ => cx.counters.stale += 1,
+        }
+        Ok(false)
+    }
+
+    fn hear(
+        &mut self,
+        arrival: &Arrival,
+        psn: Psn,
+        retx: bool,
+        message: Option<(u16, u32)>,
+        cx: &Context,
+    ) -> Trigger {
+        (self.last_heard, self.entropy) = (cx.now, arrival.entropy);
+        Trigger {
+            psn,
+            entropy: arrival.entropy,
+            marked: arrival.marked,
+            retx,
+            arrived: Some(cx.now),
+            message,
+        }
+    }
+
+    fn clear(&mut self, psn: Psn) {
+        if self.window.clear(psn) {
+            self.acks.hurry();
+        }
+    }
+
+    fn is_fresh(&mut self, trigger: Trigger, cx: &mut Context) -> Result<bool, NackCode> {
+        match self.window.classify(trigger.psn) {
+            Seen::Fresh => return Ok(true),
+            Seen::BeyondWindow => {
+                cx.counters.stale += 1;
+                return Err(NackCode::PSN_OOR_WINDOW);
+            }
+            Seen::Cleared => {}
+            // Our ACK was probably lost.
+            Seen::Duplicate if self.window.held_response(trigger.psn).is_some() => self.answer(trigger, cx),
+            Seen::Duplicate => self.acks.on_packet(trigger, 0, true, &cx.tuning),
+        }
+        cx.counters.duplicates += 1;
+        Ok(false)
+    }
+
+    fn accept(
+        &mut self,
+        trigger: Trigger,
+        size: u32,
+        asked: bool,
+        guaranteed: Option<SesResponse>,
+        memory: &mut impl Memory,
+        cx: &mut Context,
+    ) {
+        // An ACK blames one path, so it must not also cover what arrives on the next.
+        if self.acks.is_owed() && self.acks.trigger.marked && self.acks.trigger.entropy != trigger.entropy {
+            let base = self.acks.take(self.window.cack());
+            let packet = self.ack_packet(self.acks.trigger, base, cx);
+            cx.reply(packet);
+        }
+        // A hole that opens or closes is what the sender's loss detection is waiting to hear.
+        let out_of_sequence = trigger.psn != self.window.highest().plus(1);
+        self.window.mark(trigger.psn, guaranteed);
+        self.stream.advance(self.window.complete(), memory, cx);
+        match guaranteed {
+            Some(_) => self.answer(trigger, cx),
+            None => self.acks.on_packet(trigger, size, asked || out_of_sequence, &cx.tuning),
+        }
+    }
+
+    fn on_probe(&mut self, probe: Trigger, control: &Control, cx: &mut Context) {
+        let (first, highest) = (self.window.cack().plus(1), self.window.highest());
+        for index in 0..self.window.held().len().min(REPEATED_RESPONSES) {
+            self.answer(Trigger { psn: self.window.held()[index].0, arrived: None, ..probe }, cx);
+        }
+        let base = first.plus(Psn(control.payload).since(first).clamp(0, PSN_RANGE));
+        let ack = Ack {
+            p: true,
+            probe_opaque: control.probe_opaque,
+            ack_psn_offset: 0,
+            ..self.ack(probe, base, cx)
+        };
+        cx.reply(Transmit::control(self.peer, probe.entropy, Pds::Ack(ack), Ses::None));
+        if highest.since(base) >= 64 {
+            self.acks.repeat(base.plus(64), highest);
+        }
+    }
+
+    /// Acknowledges one packet in an ACK of its own.
+    fn answer(&mut self, trigger: Trigger, cx: &mut Context) {
+        let first = self.window.cack().plus(1);
+        let packet = self.ack_packet(trigger, first.plus((trigger.psn.since(first).max(63)) - 63), cx);
+        cx.reply(packet);
+    }
+
+    fn ack_packet(&mut self, trigger: Trigger, base: Psn, cx: &mut Context) -> Transmit {
+        let held = self.window.held_response(trigger.psn);
+        let default = trigger.message.map(|(message_id, modified_length)| SesResponse {
+            return_code: ReturnCode::OK,
+            message_id,
+            job_id: cx.config.job_id,
+            modified_length,
+            ..SesResponse::default()
+        });
+        let req = match held {
+            Some(_) => AckRequest::CLEAR,
+            None if cx.closing => AckRequest::CLOSE,
+            None => AckRequest::NONE,
+        };
+        let ack = Ack { req, ..self.ack(trigger, base, cx) };
+        Transmit::control(
+            self.peer,
+            trigger.entropy,
+            Pds::Ack(ack),
+            held.or(default).map_or(Ses::None, Ses::Response),
+        )
+    }
+
+    fn ack(&mut self, trigger: Trigger, base: Psn, cx: &mut Context) -> Ack {
+        cx.counters.acks += 1;
+        let cack = self.window.cack();
+        let mut ack = Ack {
+            format: AckFormat::Cc,
+            m: trigger.marked,
+            retx: trigger.retx,
+            ack_psn_offset: trigger.psn.since(cack).max(i16::MIN.into()) as i16,
+            cack_psn: cack,
+            spdcid: self.id,
+            dpdcid: self.remote_id,
+            mpr: (PSN_RANGE / 128) as u8,
+            sack_psn_offset: base.since(cack) as i16,
+            sack_bitmap: self.window.sack(base),
+            ooo_count: self.window.out_of_order(),
+            ..Ack::default()
+        };
+        // The two layouts share their bytes, so credit rides only when NSCC is off.
+        match self.account.as_mut().filter(|_| !cx.config.congestion.has_window()) {
+            Some(account) => (ack.cc_type, ack.credit) = (CcType::CREDIT, account.announce()),
+            None => {
+                // The largest value tells our senders that the ACK is a repeat, and no measure of the path.
+                let held_for = trigger.arrived.map_or(Nanos::MAX, |at| cx.now - at);
+                ack.service_time = (held_for / SERVICE_TIME_UNIT).min(u16::MAX.into()) as u16;
+                ack.rcvd_bytes = to_units(self.received_bytes);
+            }
+        }
+        ack
+    }
+
+    pub fn has_urgent_feedback(&self, cx: &Context) -> bool {
+        self.acks.is_urgent() || self.account.as_ref().is_some_and(|account| cx.pool.must_announce(account))
+    }
+
+    /// The ACK or grant that is most pressing. With `riding`, also one that could still wait.
+    pub fn feedback(&mut self, riding: bool, cx: &mut Context) -> Option<Transmit> {
+        let worth_telling = |it: &Account| cx.pool.must_announce(it) || (riding && cx.pool.may_announce(it));
+        let grant_due = self.account.as_ref().is_some_and(worth_telling);
+        let grant_in_ack = grant_due && !cx.config.congestion.has_window() && self.acks.is_owed();
+        if self.acks.is_urgent() || grant_in_ack || (riding && !grant_due && self.acks.is_owed()) {
+            let base = self.acks.take(self.window.cack());
+            return Some(self.ack_packet(self.acks.trigger, base, cx));
+        }
+        let payload = self.account.as_mut().filter(|_| grant_due)?.announce() << 8;
+        cx.counters.grants += 1;
+        let ids = PdcIds { spdcid: self.id, dpdcid: self.remote_id, ..PdcIds::default() };
+        let grant = Control { ctl_type: ControlType::CREDIT, ids, payload, ..Control::default() };
+        Some(Transmit::control(self.peer, self.entropy, Pds::Control(grant), Ses::None))
+    }
+
+    /// Repeats the last ACK on another path. While we are closing, it asks the initiator to close.
+    pub fn ask_to_close(&mut self, entropy: u16) {
+        self.acks.trigger.entropy = entropy;
+        self.acks.hurry();
+    }
+
+    pub fn deadline(&self) -> Option<Nanos> {
+        earliest([self.acks.deadline(), self.account.as_ref().and_then(Account::deadline)])
+    }
+
+    pub fn on_timeout(&mut self, cx: &mut Context) {
+        self.acks.on_timeout(cx.now);
+        if let Some(account) = &mut self.account {
+            cx.pool.on_timeout(account, cx.now);
+        }
+    }
+
+    pub fn close(mut self, memory: &mut impl Memory, cx: &mut Context) {
+        if let Some(account) = &mut self.account {
+            cx.pool.close(account);
+        }
+        self.stream.close(memory, cx);
+    }
+}

@@ -1,0 +1,174 @@
+//! What an initiator makes of ACKs and NACKs.
+
+use super::initiator::{Initiator, Phase};
+use super::route::Route;
+use crate::Nanos;
+use crate::congestion::Feedback;
+use crate::context::Context;
+use crate::pds::{Cause, Content, Progress, Report, Sent, State, Witness};
+use crate::ses::Outbox;
+use crate::wire::{Ack, AckFormat, AckRequest, CcType, Nack, NackCode, SesResponse};
+
+/// How a PDC came to its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum End {
+    Closed,
+    Reset(NackCode),
+}
+
+/// The time that the target held the packet, or `None` if the ACK is no measure of the path.
+fn service_time(ack: &Ack) -> Option<Nanos> {
+    (ack.service_time != u16::MAX).then(|| Nanos::from(ack.service_time) * 128)
+}
+
+impl Initiator {
+    pub fn on_ack(
+        &mut self,
+        (ack, response): (&Ack, Option<&SesResponse>),
+        outbox: &mut Outbox,
+        route: &mut Route,
+        cx: &mut Context,
+    ) -> Option<End> {
+        let report = Report::new(ack, response.is_some());
+        if !self.window.is_plausible(&report) || !self.accepts(ack.spdcid) {
+            cx.counters.stale += 1;
+            return None;
+        }
+        let now = cx.now;
+        let trigger = report.trigger.and_then(|psn| self.window.get(psn)).copied();
+        let exact = trigger.filter(|sent| sent.is_latest(ack.retx));
+        let age = |sent: &Sent| service_time(ack).map(|held| (now - sent.at).saturating_sub(held));
+        let rtt = exact.filter(|sent| !sent.has_arrived()).and_then(|sent| age(&sent));
+        let original_arrived =
+            |it: &Sent| !ack.retx && it.state == State::InFlight && it.cause == Some(Cause::Inference);
+        let mut spurious = u64::from(trigger.as_ref().is_some_and(original_arrived));
+
+        let (in_flight, mut bytes) = (self.window.in_flight(), 0);
+        let progressed = self.window.acknowledge(&report, |progress| match progress {
+            Progress::Arrived(sent) => {
+                bytes += u64::from(sent.size);
+                spurious += u64::from(sent.state == State::Waiting && sent.cause == Some(Cause::Inference));
+                let marked = ack.m && exact.is_some_and(|trigger| trigger.entropy == sent.entropy);
+                if marked || age(sent).is_some_and(|age| route.rtt.is_slow(age)) {
+                    route.paths.on_congested(sent.entropy, now, route.rtt.smoothed());
+                } else if sent.transmissions == 1 || exact.is_some_and(|trigger| trigger.order == sent.order)
+                {
+                    route.paths.on_clean(sent.entropy);
+                }
+            }
+            Progress::Answered { content: Content::Data(fragment), explicit } => {
+                outbox.on_response(fragment, response.filter(|_| explicit), &mut cx.events);
+            }
+            Progress::Answered { .. } => {}
+        });
+        if let Some(rtt) = rtt {
+            route.rtt.sample(rtt);
+        }
+        if spurious > 0 {
+            cx.counters.spurious_losses += spurious;
+            route.loss.on_spurious(now, &route.rtt);
+        }
+        if self.windowed || self.credit.is_some() {
+            let (penalty, restore) = (ack.rcv_cwnd_pend, ack.rc);
+            route.nscc.on_ack(now, Feedback { bytes, in_flight, rtt, marked: ack.m, penalty, restore });
+        }
+        if progressed {
+            self.on_progress(now);
+            self.refusals = 0;
+        }
+        let cause =
+            if ack.p { self.prober.answered(ack.probe_opaque) } else { exact.as_ref().map(Witness::from) };
+        self.find_losses(&report, cause, route, cx);
+
+        if ack.format == AckFormat::Cc && ack.cc_type == CcType::CREDIT {
+            self.on_grant(ack.credit, now);
+        }
+        match ack.req {
+            AckRequest::CLEAR => self.clear_owed = true,
+            AckRequest::CLOSE => self.drain(),
+            _ => {}
+        }
+        (self.phase == Phase::Closing && self.window.is_empty()).then_some(End::Closed)
+    }
+
+    fn find_losses(&mut self, report: &Report, cause: Option<Witness>, route: &mut Route, cx: &mut Context) {
+        let (Route { paths, rtt, nscc, loss }, now) = (route, cx.now);
+        let mut any = false;
+        loss.inspect(now, &mut self.window, report, cause, rtt, |sent, in_flight| {
+            any = true;
+            cx.counters.inferred_losses += 1;
+            paths.on_lost(sent.entropy, now, rtt.smoothed());
+            nscc.on_loss(now, sent.size.into(), in_flight, rtt.smoothed());
+        });
+        if any {
+            // Not progress as liveness sees it: a path that drops only large packets does this for ever.
+            self.prober.on_transmit(now);
+        }
+    }
+
+    pub fn on_nack(&mut self, nack: &Nack, route: &mut Route, cx: &mut Context) -> Option<End> {
+        let outstanding =
+            self.window.get(nack.nack_psn).filter(|sent| sent.transmissions > 0 && !sent.has_arrived());
+        let Some(&sent) =
+            outstanding.filter(|_| nack.spdcid == 0 || self.remote_id.is_none_or(|id| id == nack.spdcid))
+        else {
+            cx.counters.stale += 1;
+            return None;
+        };
+        let now = cx.now;
+        // A NACK without the flag is about the first copy, which has been replaced already.
+        let is_current = nack.retx || sent.transmissions == 1;
+        let mut lose = || is_current && self.window.lose(nack.nack_psn, Cause::Nack).is_some();
+        match nack.nack_code {
+            NackCode::TRIMMED | NackCode::TRIMMED_LASTHOP if lose() => {
+                let last_hop = nack.nack_code == NackCode::TRIMMED_LASTHOP;
+                if last_hop && !nack.m {
+                    route.paths.on_clean(sent.entropy);
+                } else {
+                    route.paths.on_congested(sent.entropy, now, route.rtt.smoothed());
+                }
+                if !(last_hop && self.credit.is_some()) {
+                    route.nscc.on_loss(now, sent.size.into(), self.window.in_flight(), route.rtt.smoothed());
+                }
+                self.prober.restart(now);
+            }
+            NackCode::TRIMMED | NackCode::TRIMMED_LASTHOP | NackCode::RCVD_SES_PROCG => {}
+            NackCode::TRIMMED_ACK
+            | NackCode::PKT_NOT_RCVD
+            | NackCode::ACK_WITH_DATA
+            | NackCode::RCVR_INFER_LOSS => _ = lose(),
+            NackCode(0x04..=0x0B) | NackCode::EXP_NACK_NORMAL | NackCode::EXP_NACK_ERR => {
+                lose();
+                self.on_progress(now);
+                if self.paused_until.is_none() {
+                    self.paused_until = Some(now + (cx.tuning.refusal_pause << self.refusals.min(5)));
+                    self.refusals = self.refusals.saturating_add(1);
+                }
+            }
+            // The target had freed the PDC, and its ACK of our close was lost.
+            _ if sent.content == Content::Close => return Some(End::Closed),
+            code => return Some(End::Reset(code)),
+        }
+        if nack.spdcid != 0 {
+            self.accepts(nack.spdcid);
+        }
+        None
+    }
+
+    pub fn on_grant(&mut self, units: u32, now: Nanos) {
+        if self.credit.as_mut().is_some_and(|credit| credit.on_grant(units)) && self.window.is_empty() {
+            self.prober.restart(now);
+        }
+    }
+
+    pub fn drain(&mut self) {
+        if self.phase == Phase::Open {
+            self.phase = Phase::Draining;
+        }
+    }
+
+    fn on_progress(&mut self, now: Nanos) {
+        self.prober.restart(now);
+        self.progressed = true;
+    }
+}

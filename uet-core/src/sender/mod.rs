@@ -1,0 +1,231 @@
+//! Everything that we send to one peer, on two PDCs that open and close as needed.
+
+mod feedback;
+mod initiator;
+mod route;
+mod silence;
+
+use crate::context::Context;
+use crate::pds::{Content, State};
+use crate::ses::{Outbox, Outgoing, Tokens};
+use crate::wire::{Ack, Control, ControlType, Nack, Pds, Ses, SesResponse};
+use crate::{Message, Nanos, OpError, OpId, PeerId, Transmit, earliest};
+use feedback::End;
+use initiator::{Initiator, Phase};
+use route::Route;
+
+/// Messages never interleave on a PDC, so restart requests, signs of life and urgent messages have
+/// one of their own. They are single packets, and congestion control does not hold them.
+const URGENT: usize = 0;
+const BULK: usize = 1;
+
+struct Lane {
+    outbox: Outbox,
+    pdc: Option<Box<Initiator>>,
+}
+
+impl Lane {
+    fn can_send(&self, route: &Route) -> bool {
+        self.pdc.as_ref().is_some_and(|pdc| pdc.can_send(&self.outbox, route))
+    }
+}
+
+pub(crate) struct Sender {
+    peer: PeerId,
+    lanes: [Lane; 2],
+    route: Route,
+    last_id: u16,
+    last_token: u32,
+}
+
+impl Sender {
+    pub fn new(peer: PeerId, cx: &mut Context) -> Self {
+        let lanes = [(); 2].map(|()| Lane { outbox: Outbox::new(cx.sizes), pdc: None });
+        Self { peer, lanes, route: Route::new(cx), last_id: cx.random() as u16, last_token: cx.random() }
+    }
+
+    pub fn send(&mut self, op: OpId, message: &Message, len: u32, cx: &Context) {
+        self.last_token = self.last_token.wrapping_add(1);
+        self.route.nscc.on_resume(cx.now);
+        let lane = if message.urgent && len <= cx.sizes.payload { URGENT } else { BULK };
+        self.lanes[lane].outbox.push(Outgoing::send(op, message, len, self.last_token));
+    }
+
+    pub fn ask_for_restart(&mut self, tokens: Tokens) {
+        self.lanes[URGENT].outbox.push(Outgoing::ready_to_restart(self.peer, tokens));
+    }
+
+    pub fn restart(&mut self, tokens: Tokens) -> bool {
+        self.lanes.iter_mut().any(|lane| lane.outbox.restart(tokens))
+    }
+
+    /// Makes the peer answer, if nothing outstanding does already.
+    pub fn ask_for_sign_of_life(&mut self, cx: &mut Context) {
+        let pdc = self.open(URGENT, cx);
+        if pdc.window.is_empty() {
+            pdc.enqueue(Content::Noop, 0, cx.now);
+        }
+    }
+
+    fn open(&mut self, lane: usize, cx: &mut Context) -> &mut Initiator {
+        if self.lanes[lane].pdc.is_none() {
+            self.lanes[lane].outbox.renumber();
+            // Counting up keeps an id out of use for as long as possible.
+            self.last_id = self.last_id.wrapping_add(1);
+            while self.last_id == 0 || self.find(self.last_id).is_some() {
+                self.last_id = self.last_id.wrapping_add(1);
+            }
+        }
+        self.lanes[lane]
+            .pdc
+            .get_or_insert_with(|| Box::new(Initiator::new(self.peer, self.last_id, lane == BULK, cx)))
+    }
+
+    fn find(&self, id: u16) -> Option<usize> {
+        self.lanes.iter().position(|lane| lane.pdc.as_ref().is_some_and(|pdc| pdc.id == id))
+    }
+
+    /// Opens, clears and closes PDCs as the events since the last call require.
+    pub fn settle(&mut self, cx: &mut Context) {
+        for index in [URGENT, BULK] {
+            if self.lanes[index].outbox.has_unsent() {
+                self.open(index, cx);
+            }
+            let Lane { outbox, pdc: Some(pdc) } = &mut self.lanes[index] else { continue };
+            // A request would carry the clear for free, but sends wait for their completion until then.
+            let can_clear =
+                pdc.window.get(pdc.window.first()).is_some_and(|front| front.state == State::Answered);
+            if pdc.clear_owed && can_clear && !pdc.can_send(outbox, &self.route) {
+                pdc.send_clear(self.route.paths.proven(), cx);
+            }
+            let wanted = pdc.phase == Phase::Draining || (pdc.phase == Phase::Open && cx.closing);
+            if wanted && pdc.window.is_empty() && !outbox.has_unsent() {
+                if pdc.remote_id.is_some() {
+                    pdc.phase = Phase::Closing;
+                    pdc.enqueue(Content::Close, 0, cx.now);
+                } else {
+                    self.end(index, End::Closed, cx);
+                }
+            }
+        }
+    }
+
+    pub fn can_send(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.can_send(&self.route))
+    }
+
+    /// Appends up to `budget` packets that share an entropy value.
+    pub fn transmit(&mut self, budget: usize, out: &mut Vec<Transmit>, cx: &mut Context) {
+        let Some(Lane { outbox, pdc: Some(pdc) }) =
+            self.lanes.iter_mut().find(|lane| lane.can_send(&self.route))
+        else {
+            return;
+        };
+        let (entropy, before) = (self.route.paths.choose(cx.now), out.len());
+        for _ in 0..budget.min(self.route.burst(cx)) {
+            out.extend(pdc.transmit(entropy, outbox, &self.route, cx));
+            if !pdc.can_send(outbox, &self.route) {
+                break;
+            }
+        }
+        self.route.paths.spend((out.len() - before) as u16);
+    }
+
+    /// Runs `act` on the PDC that has this id, and ends the PDC if it says so.
+    fn with_pdc(
+        &mut self,
+        id: u16,
+        cx: &mut Context,
+        act: impl FnOnce(&mut Initiator, &mut Outbox, &mut Route, &mut Context) -> Option<End>,
+    ) {
+        let index = self.find(id);
+        let Some((index, Lane { outbox, pdc: Some(pdc) })) =
+            index.map(|index| (index, &mut self.lanes[index]))
+        else {
+            cx.counters.stale += 1;
+            return;
+        };
+        if let Some(end) = act(pdc, outbox, &mut self.route, cx) {
+            self.end(index, end, cx);
+        }
+    }
+
+    fn end(&mut self, index: usize, end: End, cx: &mut Context) {
+        let lane = &mut self.lanes[index];
+        lane.pdc = None;
+        match end {
+            End::Closed => cx.counters.pdcs_closed += 1,
+            End::Reset(code) => lane.outbox.fail_started(OpError::Reset(self.peer, code), &mut cx.events),
+        }
+    }
+
+    pub fn on_ack(&mut self, ack: &Ack, response: Option<&SesResponse>, cx: &mut Context) {
+        self.with_pdc(ack.dpdcid, cx, |pdc, outbox, route, cx| {
+            pdc.on_ack((ack, response), outbox, route, cx)
+        });
+    }
+
+    pub fn on_nack(&mut self, nack: &Nack, cx: &mut Context) {
+        self.with_pdc(nack.dpdcid, cx, |pdc, _, route, cx| pdc.on_nack(nack, route, cx));
+    }
+
+    /// A grant, or a request to clear or to close.
+    pub fn on_control(&mut self, entropy: u16, control: &Control, cx: &mut Context) {
+        self.with_pdc(control.ids.dpdcid, cx, |pdc, _, _, cx| {
+            match control.ctl_type {
+                _ if !pdc.accepts(control.ids.spdcid) => cx.counters.stale += 1,
+                ControlType::CREDIT => pdc.on_grant(control.payload >> 8, cx.now),
+                ControlType::CLEAR_REQ => pdc.send_clear(entropy, cx),
+                _ => {
+                    pdc.drain();
+                    let (spdcid, dpdcid) = (pdc.id, control.ids.spdcid);
+                    let ack =
+                        Ack { retx: control.retx, cack_psn: control.psn, spdcid, dpdcid, ..Ack::default() };
+                    cx.reply(Transmit::control(pdc.peer, entropy, Pds::Ack(ack), Ses::None));
+                }
+            }
+            None
+        });
+    }
+
+    pub fn deadline(&self, cx: &Context) -> Option<Nanos> {
+        earliest(
+            self.lanes.iter().map(|lane| Some(lane.pdc.as_ref()?.deadline(&lane.outbox, &self.route, cx))),
+        )
+    }
+
+    pub fn on_timeout(&mut self, cx: &mut Context) {
+        for index in [URGENT, BULK] {
+            if let Some(id) = self.lanes[index].pdc.as_ref().map(|pdc| pdc.id) {
+                self.with_pdc(id, cx, |pdc, outbox, route, cx| pdc.on_timeout(outbox, route, cx));
+            }
+        }
+    }
+
+    /// Whether any message or sign of life depends on the peer.
+    pub fn is_waiting(&self) -> bool {
+        let unanswered = |pdc: &Initiator| pdc.phase != Phase::Closing && !pdc.window.is_empty();
+        self.lanes.iter().any(|lane| !lane.outbox.is_empty() || lane.pdc.as_deref().is_some_and(unanswered))
+    }
+
+    /// Whether a PDC has had packets outstanding, and no progress, since the last call.
+    pub fn take_stalled(&mut self) -> bool {
+        let pdcs = self.lanes.iter_mut().filter_map(|lane| lane.pdc.as_mut());
+        pdcs.fold(false, |any, pdc| any | (!std::mem::take(&mut pdc.progressed) && !pdc.window.is_empty()))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.lanes.iter().all(|lane| lane.pdc.is_none() && lane.outbox.is_empty())
+    }
+
+    pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, cx: &mut Context) {
+        self.lanes.iter_mut().for_each(|lane| lane.outbox.cancel(chosen, &mut cx.events));
+    }
+
+    pub fn fail(&mut self, error: OpError, cx: &mut Context) {
+        for lane in &mut self.lanes {
+            lane.pdc = None;
+            lane.outbox.fail_all(error, &mut cx.events);
+        }
+    }
+}

@@ -1,0 +1,341 @@
+//! Posted receives, arriving messages, and the matching between them.
+
+use super::{Events, Tokens};
+use crate::wire::ReturnCode;
+use crate::{Config, Envelope, Matching, Memory, OpError, OpId, PeerId, Placement, RegionId, Span};
+use slotmap::SlotMap;
+use std::collections::VecDeque;
+
+slotmap::new_key_type! {
+    pub(super) struct MessageKey;
+}
+
+/// Copying more than this costs more than the round trip of asking the sender again.
+const LARGEST_STASHED: u32 = 1 << 20;
+
+#[derive(Clone, Copy)]
+struct Receive {
+    op: OpId,
+    matching: Matching,
+    span: Span,
+    placement: Placement,
+}
+
+/// Where a message's bytes go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Body {
+    /// Into its receive.
+    Direct,
+    /// Into a stash, even if its receive is posted midway, and from there in one piece.
+    Stashed(RegionId),
+    /// Nowhere: the sender keeps them until asked.
+    Deferred(Tokens),
+}
+
+struct Incoming {
+    envelope: Envelope,
+    body: Body,
+    missing: u32,
+    /// Every message that its sender sent before it is known.
+    in_turn: bool,
+    receive: Option<Receive>,
+}
+
+/// What became of a message's first packet.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Admission {
+    Admitted(MessageKey, Body),
+    Failed(ReturnCode),
+    NoRoom,
+}
+
+pub(crate) struct Inbox {
+    posted: VecDeque<Receive>,
+    messages: SlotMap<MessageKey, Incoming>,
+    /// Messages with no receive. Those in turn stand in their senders' order.
+    unexpected: VecDeque<MessageKey>,
+    /// How many of them are not in turn.
+    early: usize,
+    /// Deferred messages that have a receive and wait for their restart.
+    restarting: VecDeque<MessageKey>,
+    max_unexpected: usize,
+    stash_room: u64,
+    last_token: u32,
+}
+
+impl Inbox {
+    pub fn new(config: &Config) -> Self {
+        let (posted, messages, unexpected, restarting) = <_>::default();
+        let (max_unexpected, stash_room) = (config.max_unexpected, config.stash_bytes);
+        Self { posted, messages, unexpected, early: 0, restarting, max_unexpected, stash_room, last_token: 0 }
+    }
+
+    pub fn post(
+        &mut self,
+        (op, matching, span, placement): (OpId, Matching, Span, Placement),
+        memory: &mut impl Memory,
+        events: &mut Events,
+    ) {
+        let receive = Receive { op, matching, span, placement };
+        let takes = |it: &Incoming| (it.in_turn || matching.any_order) && matching.fits(&it.envelope);
+        match self.unexpected.iter().copied().find(|&key| takes(&self.messages[key])) {
+            Some(key) => {
+                self.unlist(key);
+                self.bind(key, receive, memory, events);
+            }
+            None => self.posted.push_back(receive),
+        }
+    }
+
+    pub fn unexpected(&self) -> impl Iterator<Item = Envelope> {
+        self.unexpected.iter().map(|&key| self.messages[key].envelope)
+    }
+
+    /// Whether anything here would wait for ever if `peer` died.
+    pub fn awaits(&self, peer: PeerId) -> bool {
+        let unfinished =
+            |it: &Incoming| it.receive.is_some() || (it.missing > 0 && matches!(it.body, Body::Stashed(_)));
+        self.posted.iter().any(|receive| receive.matching.source == Some(peer))
+            || self.messages.values().any(|it| it.envelope.peer == peer && unfinished(it))
+    }
+
+    /// Takes in a new message. `token` is its sender's, if the sender can defer it.
+    pub(super) fn admit(
+        &mut self,
+        envelope: Envelope,
+        token: Option<u32>,
+        in_turn: bool,
+        memory: &mut impl Memory,
+        events: &mut Events,
+    ) -> Admission {
+        let mut message =
+            Incoming { envelope, body: Body::Direct, missing: envelope.len, in_turn, receive: None };
+        if let Some(receive) = self.take_posted(&envelope, in_turn) {
+            if let Err(error) = check_fit(&receive, &envelope) {
+                events.complete(receive.op, Err(error));
+                return Admission::Failed(ReturnCode::TOO_LONG);
+            }
+            message.receive = Some(receive);
+            return Admission::Admitted(self.messages.insert(message), Body::Direct);
+        }
+        // Early messages must not use up the room of the one that they wait for.
+        if self.unexpected.len() - if in_turn { self.early } else { 0 } >= self.max_unexpected {
+            return Admission::NoRoom;
+        }
+        let len = u64::from(envelope.len);
+        let may_stash = len <= self.stash_room && (envelope.len <= LARGEST_STASHED || token.is_none());
+        if len == 0 {
+            // There is nothing to keep, and a deferral would look like success.
+        } else if let Some(region) = may_stash.then(|| memory.stash(len)).flatten() {
+            self.stash_room -= len;
+            message.body = Body::Stashed(region);
+        } else if let Some(sender) = token {
+            self.last_token = self.last_token.checked_add(1).unwrap_or(1);
+            message.body = Body::Deferred(Tokens { sender, receiver: self.last_token });
+        } else {
+            return Admission::NoRoom;
+        }
+        let body = message.body;
+        let key = self.messages.insert(message);
+        self.unexpected.push_back(key);
+        self.early += usize::from(!in_turn);
+        Admission::Admitted(key, body)
+    }
+
+    /// Takes in the second attempt at a deferred message.
+    pub(super) fn readmit(&mut self, envelope: Envelope, tokens: Tokens) -> Admission {
+        let Some(key) = self
+            .find_restarting(envelope.peer, tokens)
+            .filter(|&key| self.messages[key].envelope == envelope)
+        else {
+            return Admission::Failed(ReturnCode::CANCELLED);
+        };
+        remove_key(&mut self.restarting, key);
+        self.messages[key].body = Body::Direct;
+        Admission::Admitted(key, Body::Direct)
+    }
+
+    /// Puts `len` new bytes where they belong, `offset` bytes into the message.
+    pub(super) fn place(
+        &mut self,
+        key: MessageKey,
+        (offset, len, bytes): (u32, u32, &[u8]),
+        memory: &mut impl Memory,
+        events: &mut Events,
+    ) -> Result<(), ReturnCode> {
+        let message = self.messages.get_mut(key).ok_or(ReturnCode::CANCELLED)?;
+        let (span, placement) = match (message.body, &message.receive) {
+            (Body::Stashed(region), _) => (Span::new(region, message.envelope.len.into()), Placement::Copy),
+            (Body::Direct, Some(receive)) => (receive.span, receive.placement),
+            _ if len == 0 => return Ok(()),
+            _ => return Err(ReturnCode::BAD_ADDR),
+        };
+        let inside = offset.checked_add(len).is_some_and(|end| end <= message.envelope.len);
+        if !(inside && len <= message.missing && placement.is_boundary(offset) && placement.is_boundary(len))
+        {
+            return Err(ReturnCode::BAD_ADDR);
+        }
+        if len > 0 {
+            memory.place(span.part(offset.into(), len.into()), placement, bytes);
+        }
+        message.missing -= len;
+        self.finish_if_whole(key, memory, events);
+        Ok(())
+    }
+
+    /// Every message before this one is now known, so it may match any receive.
+    pub(super) fn give_turn(&mut self, key: MessageKey, memory: &mut impl Memory, events: &mut Events) {
+        let Some(message) = self.messages.get(key).filter(|it| it.receive.is_none() && !it.in_turn) else {
+            return;
+        };
+        let envelope = message.envelope;
+        self.unlist(key);
+        self.messages[key].in_turn = true;
+        match self.take_posted(&envelope, true) {
+            Some(receive) => self.bind(key, receive, memory, events),
+            None => self.unexpected.push_back(key),
+        }
+    }
+
+    pub(super) fn is_incomplete(&self, key: MessageKey) -> bool {
+        self.messages.get(key).is_some_and(|message| message.missing > 0)
+    }
+
+    /// The sender will not finish this message.
+    pub(super) fn abandon(&mut self, key: MessageKey, memory: &mut impl Memory, events: &mut Events) {
+        if let Some(peer) = self.messages.get(key).map(|message| message.envelope.peer) {
+            self.end(key, Err(OpError::Abandoned(peer)), memory, events);
+        }
+    }
+
+    pub fn fail_restart(
+        &mut self,
+        (peer, tokens, error): (PeerId, Tokens, OpError),
+        memory: &mut impl Memory,
+        events: &mut Events,
+    ) {
+        if let Some(key) = self.find_restarting(peer, tokens) {
+            self.end(key, Err(error), memory, events);
+        }
+    }
+
+    /// Fails what needs `peer`. Its messages that arrived whole and in turn can still be received.
+    pub fn fail_peer(&mut self, peer: PeerId, error: OpError, memory: &mut impl Memory, events: &mut Events) {
+        let doomed = |it: &Incoming| it.envelope.peer == peer && (it.missing > 0 || !it.in_turn);
+        self.end_where(doomed, error, memory, events);
+        self.withdraw(|receive| receive.matching.source == Some(peer), error, events);
+    }
+
+    pub fn cancel(
+        &mut self,
+        chosen: &mut impl FnMut(OpId) -> bool,
+        memory: &mut impl Memory,
+        events: &mut Events,
+    ) {
+        self.end_where(
+            |it| it.receive.is_some_and(|receive| chosen(receive.op)),
+            OpError::Cancelled,
+            memory,
+            events,
+        );
+        self.withdraw(|receive| chosen(receive.op), OpError::Cancelled, events);
+    }
+
+    fn withdraw(&mut self, mut chosen: impl FnMut(&Receive) -> bool, error: OpError, events: &mut Events) {
+        self.posted.retain(|receive| {
+            let withdrawn = chosen(receive);
+            if withdrawn {
+                events.complete(receive.op, Err(error));
+            }
+            !withdrawn
+        });
+    }
+
+    fn end_where(
+        &mut self,
+        mut chosen: impl FnMut(&Incoming) -> bool,
+        error: OpError,
+        memory: &mut impl Memory,
+        events: &mut Events,
+    ) {
+        let keys: Vec<_> =
+            self.messages.iter().filter(|(_, message)| chosen(message)).map(|(key, _)| key).collect();
+        keys.into_iter().for_each(|key| self.end(key, Err(error), memory, events));
+    }
+
+    fn take_posted(&mut self, envelope: &Envelope, in_turn: bool) -> Option<Receive> {
+        let at = self.posted.iter().position(|receive| receive.matching.fits(envelope))?;
+        if in_turn || self.posted[at].matching.any_order { self.posted.remove(at) } else { None }
+    }
+
+    fn find_restarting(&self, peer: PeerId, tokens: Tokens) -> Option<MessageKey> {
+        let is_it = |it: &Incoming| it.envelope.peer == peer && it.body == Body::Deferred(tokens);
+        self.restarting.iter().copied().find(|&key| is_it(&self.messages[key]))
+    }
+
+    fn unlist(&mut self, key: MessageKey) {
+        remove_key(&mut self.unexpected, key);
+        self.early -= usize::from(!self.messages[key].in_turn);
+    }
+
+    /// Gives an unexpected message its receive.
+    fn bind(&mut self, key: MessageKey, receive: Receive, memory: &mut impl Memory, events: &mut Events) {
+        let message = &mut self.messages[key];
+        message.receive = Some(receive);
+        if let Body::Deferred(tokens) = message.body {
+            // Also when it does not fit: the refusal of its restart is what frees the sender.
+            events.ready_to_restart.push((message.envelope.peer, tokens));
+            self.restarting.push_back(key);
+        }
+        match check_fit(&receive, &message.envelope) {
+            Ok(()) => self.finish_if_whole(key, memory, events),
+            Err(error) => self.end(key, Err(error), memory, events),
+        }
+    }
+
+    fn finish_if_whole(&mut self, key: MessageKey, memory: &mut impl Memory, events: &mut Events) {
+        let message = &self.messages[key];
+        let Some(receive) = message.receive.filter(|_| message.missing == 0) else { return };
+        if let Body::Stashed(region) = message.body {
+            memory.unstash(region, receive.span.part(0, message.envelope.len.into()), receive.placement);
+        }
+        self.end(key, Ok(()), memory, events);
+    }
+
+    fn end(
+        &mut self,
+        key: MessageKey,
+        result: Result<(), OpError>,
+        memory: &mut impl Memory,
+        events: &mut Events,
+    ) {
+        let Incoming { envelope, body, receive, .. } = self.messages[key];
+        match receive {
+            Some(receive) => events.complete(receive.op, result.map(|()| envelope)),
+            None => self.unlist(key),
+        }
+        match body {
+            Body::Stashed(region) => {
+                memory.release(region);
+                self.stash_room += u64::from(envelope.len);
+            }
+            Body::Deferred(_) => remove_key(&mut self.restarting, key),
+            Body::Direct => {}
+        }
+        self.messages.remove(key);
+    }
+}
+
+fn check_fit(receive: &Receive, message: &Envelope) -> Result<(), OpError> {
+    if u64::from(message.len) <= receive.span.len && receive.placement.is_boundary(message.len) {
+        Ok(())
+    } else {
+        Err(OpError::DoesNotFit { peer: message.peer, len: message.len, room: receive.span.len })
+    }
+}
+
+fn remove_key(list: &mut VecDeque<MessageKey>, key: MessageKey) {
+    if let Some(at) = list.iter().position(|&listed| listed == key) {
+        list.remove(at);
+    }
+}

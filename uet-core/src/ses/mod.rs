@@ -1,0 +1,37 @@
+//! Semantics: cutting messages into packets, matching them to receives, and placing their bytes.
+
+mod inbox;
+mod outbox;
+mod stream;
+mod target;
+
+pub(crate) use inbox::Inbox;
+pub(crate) use outbox::{Fragment, Outbox, Outgoing};
+pub(crate) use stream::Stream;
+pub(crate) use target::{Piece, Verdict};
+
+use crate::{Completion, Envelope, OpError, OpId, PeerId};
+use std::collections::VecDeque;
+
+/// The two names of a deferred message: its sender's, and its receiver's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Tokens {
+    pub sender: u32,
+    pub receiver: u32,
+}
+
+/// What the sending and receiving halves have to tell the caller and each other.
+#[derive(Default)]
+pub(crate) struct Events {
+    pub completions: VecDeque<Completion>,
+    /// Deferred messages whose receive has been posted, so that their senders should be told.
+    pub ready_to_restart: Vec<(PeerId, Tokens)>,
+    /// Those of them whose senders could not be told, or no longer have the message.
+    pub not_restarted: Vec<(PeerId, Tokens, OpError)>,
+}
+
+impl Events {
+    pub fn complete(&mut self, op: OpId, result: Result<Envelope, OpError>) {
+        self.completions.push_back(Completion { op, result });
+    }
+}

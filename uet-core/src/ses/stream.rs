@@ -1,0 +1,132 @@
+//! The messages arriving on one PDC, in the order they were sent.
+
+use super::inbox::MessageKey;
+use crate::wire::{Psn, SesRequest};
+use std::collections::VecDeque;
+
+/// One attempt at a message. It outlives the message's place in the inbox, so that late packets
+/// are never taken for the start of a new one.
+pub(super) struct Entry {
+    id: u16,
+    /// Any one of its packets. Messages do not interleave, so this orders them.
+    psn: Psn,
+    /// Its last packet, once seen.
+    pub end: Option<Psn>,
+    pub len: u32,
+    /// Its record in the inbox, unless it was refused or needs none.
+    pub message: Option<MessageKey>,
+    /// Whether its data is wanted. It never becomes so again.
+    pub placing: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Stream {
+    entries: VecDeque<Entry>,
+    /// How many entries at the front have no unseen message before them.
+    in_turn: usize,
+    /// Our senders number messages in order, which shows whose turn it is without waiting for
+    /// every packet of the one before.
+    next_id: u16,
+}
+
+impl Stream {
+    /// The index of the packet's message, or else where it belongs.
+    pub(super) fn find(&self, psn: Psn, header: &SesRequest) -> Result<usize, usize> {
+        let after = match self.entries.back() {
+            Some(last) if psn.since(last.psn) > 0 => self.entries.len(),
+            _ => self.entries.partition_point(|entry| entry.psn.since(psn) < 0),
+        };
+        let continues = |it: &Entry| {
+            !header.som && it.id == header.message_id && it.end.is_none_or(|end| psn.since(end) < 0)
+        };
+        if after > 0 && continues(&self.entries[after - 1]) {
+            Ok(after - 1)
+        } else if self.entries.get(after).is_some_and(|it| !header.eom && it.id == header.message_id) {
+            Ok(after)
+        } else {
+            Err(after)
+        }
+    }
+
+    /// Whether a new message at `index` has no unseen one before it.
+    pub(super) fn is_in_turn(&self, index: usize, id: u16, no_hole_before: bool) -> bool {
+        index < self.in_turn || (index == self.in_turn && (id == self.next_id || no_hole_before))
+    }
+
+    pub(super) fn insert(&mut self, index: usize, psn: Psn, header: &SesRequest, in_turn: bool) {
+        let id = header.message_id;
+        self.entries.insert(
+            index,
+            Entry { id, psn, end: None, len: header.request_length, message: None, placing: false },
+        );
+        if in_turn {
+            self.in_turn += 1;
+            self.next_id = id.wrapping_add(1);
+        }
+    }
+
+    pub(super) fn entry(&mut self, index: usize) -> &mut Entry {
+        &mut self.entries[index]
+    }
+
+    /// The next entry whose turn has come, given that all packets up to `complete` are here.
+    pub(super) fn next_in_turn(&mut self, complete: Psn) -> Option<&Entry> {
+        let entry = self
+            .entries
+            .get(self.in_turn)
+            .filter(|it| it.id == self.next_id || it.psn.since(complete) <= 0)?;
+        self.in_turn += 1;
+        self.next_id = entry.id.wrapping_add(1);
+        Some(entry)
+    }
+
+    /// Removes the oldest entry if no more of its packets can come.
+    pub(super) fn pop_finished(&mut self, complete: Psn) -> Option<Entry> {
+        let end = self.entries.front()?.end.or_else(|| Some(self.entries.get(1)?.psn))?;
+        if self.in_turn == 0 || end.since(complete) > 0 {
+            return None;
+        }
+        self.in_turn -= 1;
+        self.entries.pop_front()
+    }
+
+    /// Each remaining entry, with whether its turn had come.
+    pub(super) fn into_entries(self) -> impl Iterator<Item = (Entry, bool)> {
+        self.entries.into_iter().enumerate().map(move |(index, entry)| (entry, index < self.in_turn))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Adds a packet from the middle of message `id`. Returns whether the message is new and in turn.
+    fn arrive(stream: &mut Stream, psn: u32, id: u16) -> bool {
+        let header = SesRequest { message_id: id, ..<_>::default() };
+        let Err(index) = stream.find(Psn(psn), &header) else { return false };
+        let in_turn = stream.is_in_turn(index, id, false);
+        stream.insert(index, Psn(psn), &header, in_turn);
+        in_turn
+    }
+
+    fn released(stream: &mut Stream, complete: u32) -> Vec<u16> {
+        std::iter::from_fn(|| stream.next_in_turn(Psn(complete)).map(|entry| entry.id)).collect()
+    }
+
+    #[test]
+    fn any_packet_of_the_message_before_gives_the_next_its_turn() {
+        let mut stream = Stream::default();
+        assert!(!arrive(&mut stream, 25, 2) && !arrive(&mut stream, 15, 1) && !arrive(&mut stream, 22, 2));
+        assert_eq!(released(&mut stream, 0), []);
+        assert!(arrive(&mut stream, 5, 0));
+        assert_eq!((released(&mut stream, 0), stream.entries.len()), (vec![1, 2], 3));
+    }
+
+    #[test]
+    fn a_peer_with_other_ids_gets_its_turn_by_psn() {
+        let mut stream = Stream::default();
+        assert!(!arrive(&mut stream, 15, 400) && !arrive(&mut stream, 5, 900));
+        assert_eq!((released(&mut stream, 14), released(&mut stream, 15)), (vec![900], vec![400]));
+        assert!(stream.pop_finished(Psn(14)).is_none() && stream.pop_finished(Psn(15)).is_some());
+    }
+}

@@ -1,0 +1,102 @@
+//! Packets and calls that are wrong.
+
+use super::*;
+use uet_core::wire::{Headers, Pds, Request, Ses, SesRequest};
+use uet_core::{Arrival, Endpoint, Message, OpError, RegionId, Span};
+use uet_testkit::{Fate, Host};
+
+/// The first packets of a message that never reached host 1, which has a receive posted for it.
+fn intercepted(net: &mut Network) -> (OpId, Vec<(Request, SesRequest)>) {
+    net.rule = Box::new(|_| Fate::Drop);
+    let receive = net.recv(1, Matching::tag(1), vec![0; 4096], Placement::Reduce(DType::U32, ReduceOp::Sum));
+    send(net, 1, 4096);
+    net.run_for(1);
+    let split = |headers| match headers {
+        Headers { pds: Pds::Request(pds), ses: Ses::Request(ses), .. } => (pds, ses),
+        _ => unreachable!(),
+    };
+    (receive, net.log.iter().map(|packet| split(packet.headers)).collect())
+}
+
+fn inject(net: &mut Network, bytes: &[u8]) {
+    let Host { endpoint, memory, .. } = &mut net.hosts[1];
+    endpoint.handle_packet(net.now, Arrival::new(PeerId(0), 999), bytes, memory);
+}
+
+fn forge(net: &mut Network, (pds, ses): (Request, SesRequest), len: usize) {
+    inject(net, &[&Headers::new(Pds::Request(pds), Ses::Request(ses)).encode(), &vec![1; len][..]].concat());
+}
+
+#[test]
+fn malformed_and_foreign_packets_are_counted_and_touch_nothing() {
+    with_a_pair(|net| {
+        let (receive, packets) = intercepted(net);
+        let spoilers: [fn(&mut SesRequest); 5] = [
+            |header| header.job_id = 77,
+            |header| header.version = 1,
+            |header| header.message_offset = 3073,
+            |header| header.message_offset = u32::MAX,
+            |header| header.payload_length = 5,
+        ];
+        for spoil in spoilers {
+            let mut packet = packets[1];
+            spoil(&mut packet.1);
+            forge(net, packet, 1024);
+        }
+        [&[][..], &[0xFF; 100], &[0x11, 0x80, 0, 0]].into_iter().for_each(|bytes| inject(net, bytes));
+        let counters = net.hosts[1].endpoint.counters();
+        assert_eq!((counters.foreign, counters.malformed, net.hosts[1].memory.placed), (1, 7, 0));
+        net.rule = Box::new(|_| Fate::Deliver);
+        assert!(net.finish(receive) == data(4096));
+    });
+}
+
+#[test]
+fn a_message_that_contradicts_itself_fails_its_receive() {
+    let spoilers: [fn(&mut SesRequest); 2] = [
+        |header| (header.request_length, header.message_offset) = (1 << 20, 8192),
+        |header| header.message_offset += 2,
+    ];
+    for spoil in spoilers {
+        with_a_pair(|net| {
+            let (receive, mut packets) = intercepted(net);
+            spoil(&mut packets[1].1);
+            packets[..2].iter().for_each(|&packet| forge(net, packet, 1024));
+            assert_eq!(net.wait(receive).0, Err(OpError::Abandoned(PeerId(0))));
+            assert_eq!(net.hosts[1].memory.placed, 1024);
+        });
+    }
+}
+
+#[test]
+fn a_flood_of_syns_opens_few_pdcs() {
+    with_a_pair(|net| {
+        let mut packet = intercepted(net).1[0];
+        packet.1.match_bits = 9;
+        for id in 1..=2000 {
+            packet.0.ids.spdcid = id;
+            forge(net, packet, 1024);
+        }
+        assert_eq!(net.hosts[1].endpoint.unexpected().count(), 16);
+    });
+}
+
+#[test]
+fn limits_are_errors() {
+    let mut config = Config::default();
+    config.payload_size = 100;
+    assert_eq!(
+        Endpoint::new(config).err().unwrap().to_string(),
+        "payload_size must be a multiple of 64 from 64 to 8192"
+    );
+
+    let mut config = Config::default();
+    config.max_peers = 1;
+    let mut endpoint = Endpoint::new(config).unwrap();
+    let message = |peer, len| Message::new(PeerId(peer), Span::new(RegionId(0), len));
+    for message in [message(0, 1), message(0, 1 << 32), message(0, 1).queue(4096), message(1, 1)] {
+        endpoint.send(u64::MAX, OpId(0), message);
+    }
+    let results: Vec<_> = std::iter::from_fn(|| endpoint.poll_completion()).map(|it| it.result).collect();
+    assert!(results.len() == 3 && results.iter().all(|result| matches!(result, Err(OpError::Limit(_)))));
+}
