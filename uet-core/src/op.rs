@@ -95,6 +95,11 @@ impl Matching {
         Self { any_order: true, ..self }
     }
 
+    /// The peer that it is restricted to, if any.
+    pub fn source(&self) -> Option<PeerId> {
+        self.source
+    }
+
     pub(crate) fn fits(&self, message: &Envelope) -> bool {
         let tags_agree = match (self.tag, message.tag) {
             (Some(wanted), Some(tag)) => (wanted ^ tag) & !self.ignored == 0,

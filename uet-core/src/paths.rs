@@ -95,10 +95,10 @@ impl Paths {
     }
 
     /// A packet got through, but marked, late or trimmed.
-    pub fn on_congested(&mut self, entropy: u16, now: Nanos, rest: Nanos) {
+    pub fn on_congested(&mut self, entropy: u16, now: Nanos, rtt: Nanos) {
         self.on_delivery(entropy);
         let trouble = self.trouble_mut(entropy);
-        trouble.rest_until = trouble.rest_until.max(now + rest);
+        trouble.rest_until = trouble.rest_until.max(now + 2 * rtt);
     }
 
     /// One loss may be chance, so the rest starts short and grows fourfold while losses go on.
@@ -151,7 +151,7 @@ mod tests {
     fn a_congested_value_rests_unless_most_are() {
         let mut paths = Paths::new(8, 0);
         paths.on_clean(2);
-        paths.on_congested(2, 0, 100);
+        paths.on_congested(2, 0, 50);
         assert!(!send(&mut paths, 99, 20).contains(&2));
         assert!(send(&mut paths, 100, 8).contains(&2));
         (1..8).for_each(|entropy| paths.on_congested(entropy, 100, 100));

@@ -18,8 +18,9 @@ fn share_of_bad_paths(net: &mut Network, fate: Fate) -> usize {
 
 #[test]
 fn healthy_paths_share_the_traffic_and_bad_ones_are_avoided() {
+    // Blind spraying would give 25%. Paths that still deliver are tried again, so get more than dead ones.
     let fates =
-        [(Fate::Deliver, 12..40), (Fate::Drop, 0..4), (Fate::Mark, 0..8), (Fate::Delay(10 * RTT), 0..12)];
+        [(Fate::Deliver, 12..40), (Fate::Drop, 0..4), (Fate::Mark, 0..12), (Fate::Delay(10 * RTT), 0..12)];
     for (fate, expected) in fates {
         in_every_mode(
             2,

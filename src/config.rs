@@ -1,0 +1,212 @@
+//! Settings, and reading them from the environment.
+
+use crate::{Congestion, Dscp, Error, Impairment, Result};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// The settings of an [`Endpoint`](crate::Endpoint) or a [`Communicator`](crate::Communicator).
+/// Start from [`Config::default`] or [`Config::from_env`], and assign to the fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// `RANK`: this process's number in its group, from 0.
+    pub rank: Option<u32>,
+    /// `WORLD_SIZE`: how many ranks the group has, up to 16,384.
+    pub world_size: Option<u32>,
+    /// `MASTER_ADDR`: the name or address of rank 0's host.
+    pub master_addr: Option<String>,
+    /// `MASTER_PORT`: the TCP port on which rank 0 gathers the group.
+    pub master_port: Option<u16>,
+    /// `UET_IFNAME`: the interface, in NCCL's syntax plus CIDR. By default, the one that leads to rank 0.
+    pub interface: Option<String>,
+    /// `UET_PORT`: the UDP port to listen on; the source ports follow it. 0 picks a free block.
+    pub port: u16,
+    /// `UET_ENTROPIES`: how many source ports, and so paths, to spray over.
+    pub entropies: u16,
+    /// `UET_TIMEOUT`: how long one operation may take.
+    pub timeout: Duration,
+    /// `UET_TIMEOUT` too: how long to wait for all ranks to start.
+    pub startup_timeout: Duration,
+    /// `UET_PEER_TIMEOUT`: how long a peer may leave probes unanswered before it counts as dead.
+    pub peer_timeout: Duration,
+    /// `UET_RCVBUF`: the bytes to ask for as the socket buffer. By default, as much as is useful and allowed.
+    pub receive_buffer: Option<usize>,
+    /// `UET_CC`: `nscc`, `rccc` or `both`.
+    pub congestion: Congestion,
+    /// `UET_DSCP`: the code points of data, trimmed, last-hop trimmed and control packets.
+    pub dscp: Dscp,
+    /// `UET_IMPAIR`: faults to inflict on arriving packets.
+    pub impairment: Option<Impairment>,
+    /// `UET_CAPTURE`: a pcap file to write. `{rank}` in the path is replaced.
+    pub capture: Option<PathBuf>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            rank: None,
+            world_size: None,
+            master_addr: None,
+            master_port: None,
+            interface: None,
+            port: 0,
+            entropies: 32,
+            timeout: Duration::from_secs(1800),
+            startup_timeout: Duration::from_secs(300),
+            peer_timeout: Duration::from_secs(10),
+            receive_buffer: None,
+            congestion: Congestion::default(),
+            dscp: Dscp::default(),
+            impairment: None,
+            capture: None,
+        }
+    }
+}
+
+const TIMES: std::ops::RangeInclusive<f64> = 0.001..=1e6;
+const TIMES_IN_WORDS: &str = "use seconds, from 0.001 to 1000000";
+
+type Parsed<T> = std::result::Result<T, String>;
+
+impl Config {
+    /// The defaults, changed by the environment variables that each field names.
+    pub fn from_env() -> Result<Self> {
+        Self::from_variables(|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))
+    }
+
+    fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let mut config = Self::default();
+        let read = |name: &str, apply: &mut dyn FnMut(&str) -> Parsed<()>| match lookup(name) {
+            Some(text) if !text.trim().is_empty() => {
+                apply(text.trim()).map_err(|remedy| Error::invalid(format!("{name}={text}: {remedy}")))
+            }
+            _ => Ok(()),
+        };
+        read("RANK", &mut |text| whole(text, 0..=16_383).map(|it| config.rank = Some(it)))?;
+        read("WORLD_SIZE", &mut |text| whole(text, 1..=16_384).map(|it| config.world_size = Some(it)))?;
+        read("MASTER_ADDR", &mut |text| owned(text).map(|it| config.master_addr = Some(it)))?;
+        read("MASTER_PORT", &mut |text| whole(text, 1..=65_535).map(|it| config.master_port = Some(it)))?;
+        read("UET_IFNAME", &mut |text| owned(text).map(|it| config.interface = Some(it)))?;
+        read("UET_PORT", &mut |text| whole(text, 0..=65_534).map(|it| config.port = it))?;
+        read("UET_ENTROPIES", &mut |text| whole(text, 1..=4096).map(|it| config.entropies = it))?;
+        read("UET_TIMEOUT", &mut |text| {
+            seconds(text).map(|it| (config.timeout, config.startup_timeout) = (it, it))
+        })?;
+        read("UET_PEER_TIMEOUT", &mut |text| seconds(text).map(|it| config.peer_timeout = it))?;
+        read("UET_RCVBUF", &mut |text| whole(text, 1..=1 << 30).map(|it| config.receive_buffer = Some(it)))?;
+        read("UET_CC", &mut |text| Ok(text.parse().map(|it| config.congestion = it)?))?;
+        read("UET_DSCP", &mut |text| code_points(text).map(|it| config.dscp = it))?;
+        read("UET_IMPAIR", &mut |text| {
+            text.parse().map(|it| config.impairment = Some(it)).map_err(|it: Error| it.to_string())
+        })?;
+        read("UET_CAPTURE", &mut |text| owned(text).map(|it| config.capture = Some(it.into())))?;
+        // Ignoring these would be worse than refusing them: a key file, above all, promises secrecy.
+        read("UET_BACKEND", &mut |text| {
+            if text.eq_ignore_ascii_case("udp") { Ok(()) } else { Err("this build has only udp".into()) }
+        })?;
+        read(
+            "UET_KEY_FILE",
+            &mut |_| Err("this build cannot encrypt: unset it to send in the clear".into()),
+        )?;
+        read("UET_PLANES", &mut |_| Err("this build uses one interface: name it in UET_IFNAME".into()))?;
+        Ok(config)
+    }
+
+    /// Checks what may have been assigned rather than parsed.
+    pub(crate) fn check(&self) -> Result<()> {
+        let times = [
+            ("timeout", self.timeout),
+            ("startup_timeout", self.startup_timeout),
+            ("peer_timeout", self.peer_timeout),
+        ];
+        if let Some((name, _)) = times.iter().find(|(_, time)| !TIMES.contains(&time.as_secs_f64())) {
+            return Err(Error::invalid(format!("{name}: {TIMES_IN_WORDS}")));
+        }
+        check_code_points(self.dscp).map_err(|remedy| Error::invalid(format!("dscp: {remedy}")))
+    }
+}
+
+fn owned(text: &str) -> Parsed<String> {
+    Ok(text.to_owned())
+}
+
+fn whole<T: std::str::FromStr + PartialOrd + std::fmt::Display>(
+    text: &str,
+    range: std::ops::RangeInclusive<T>,
+) -> Parsed<T> {
+    let value = text.trim().parse().ok().filter(|value| range.contains(value));
+    value.ok_or_else(|| format!("use a whole number from {} to {}", range.start(), range.end()))
+}
+
+fn seconds(text: &str) -> Parsed<Duration> {
+    text.parse()
+        .ok()
+        .filter(|value| TIMES.contains(value))
+        .map(Duration::from_secs_f64)
+        .ok_or(TIMES_IN_WORDS.into())
+}
+
+fn code_points(text: &str) -> Parsed<Dscp> {
+    let values = text.split(',').map(|item| whole(item, 0..=63)).collect::<Parsed<Vec<u8>>>()?;
+    let mut dscp = Dscp::default();
+    [dscp.data, dscp.trimmed, dscp.trimmed_last_hop, dscp.control] = values
+        .try_into()
+        .map_err(|_| "give data, trimmed, last-hop trimmed and control, as in 10,12,14,46")?;
+    check_code_points(dscp).map(|()| dscp)
+}
+
+fn check_code_points(dscp: Dscp) -> Parsed<()> {
+    let (sent, trimmed) = ([dscp.data, dscp.control], [dscp.trimmed, dscp.trimmed_last_hop]);
+    if sent.iter().chain(&trimmed).any(|&value| value > 63)
+        || sent.iter().any(|value| trimmed.contains(value))
+    {
+        return Err(
+            "use code points from 0 to 63, and others for trimmed packets than for data and control".into()
+        );
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(pairs: &[(&str, &str)]) -> Result<Config> {
+        Config::from_variables(|name| pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned()))
+    }
+
+    #[test]
+    fn variables_set_fields_and_empty_ones_do_not() {
+        let config = parse(&[
+            ("RANK", " 3 "),
+            ("UET_CC", "RCCC"),
+            ("UET_TIMEOUT", "1.5"),
+            ("UET_DSCP", "1, 2,3,4"),
+            ("UET_RCVBUF", ""),
+        ])
+        .unwrap();
+        assert_eq!((config.rank, config.congestion, config.dscp.control), (Some(3), Congestion::Rccc, 4));
+        assert_eq!((config.startup_timeout.as_millis(), config.receive_buffer), (1500, None));
+    }
+
+    #[test]
+    fn a_wrong_value_is_named_with_its_remedy() {
+        let cases = [
+            ("RANK", "-1", "from 0 to 16383"),
+            ("UET_TIMEOUT", "NaN", "use seconds"),
+            ("UET_TIMEOUT", "1e30", "use seconds"),
+            ("UET_CC", "cubic", "nscc, rccc or both"),
+            ("UET_DSCP", "10,10,14,46", "others for trimmed"),
+            ("UET_IMPAIR", "loss=200%", "0% to 100%"),
+            ("UET_IMPAIR", "lose=1%", "loss, trim"),
+            ("UET_KEY_FILE", "key", "cannot encrypt"),
+        ];
+        for (name, value, remedy) in cases {
+            let message = parse(&[(name, value)]).unwrap_err().to_string();
+            assert!(
+                message.starts_with(&format!("{name}={value}: ")) && message.contains(remedy),
+                "{message}"
+            );
+        }
+    }
+}

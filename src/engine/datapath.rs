@@ -1,0 +1,111 @@
+//! Moving packets between the core, the link and memory.
+
+use super::directory::Directory;
+use super::regions::Regions;
+use std::time::{Duration, Instant};
+use uet_core::link::{Address, Dscp, Flow, Link};
+use uet_core::{Arrival, Endpoint, Nanos, Transmit};
+
+/// Bursts sent before the link is read again, so that neither direction starves the other.
+const BURSTS_PER_TURN: usize = 4;
+const PACKETS_PER_BURST: usize = 64;
+/// Timers wait for the link to be drained, but no longer than this, or a flood would stop them.
+const TURNS_WITHOUT_TIMERS: u32 = 256;
+/// How soon to try again when the link has no room.
+const BACK_PRESSURE: Duration = Duration::from_micros(50);
+
+pub(super) struct Datapath {
+    pub core: Endpoint,
+    pub link: Box<dyn Link>,
+    pub memory: Regions,
+    pub peers: Directory,
+    /// The time of the latest [`Datapath::tick`].
+    pub now: Nanos,
+    epoch: Instant,
+    address: Address,
+    dscp: Dscp,
+    burst: Vec<Transmit>,
+    blocked: bool,
+    undrained_turns: u32,
+}
+
+impl Datapath {
+    pub fn new(core: Endpoint, link: Box<dyn Link>, dscp: Dscp) -> Self {
+        let (memory, peers, burst) = <_>::default();
+        let (address, epoch) = (link.address(), Instant::now());
+        Self {
+            core,
+            link,
+            memory,
+            peers,
+            now: 0,
+            epoch,
+            address,
+            dscp,
+            burst,
+            blocked: false,
+            undrained_turns: 0,
+        }
+    }
+
+    pub fn tick(&mut self) -> Nanos {
+        self.now = self.epoch.elapsed().as_nanos() as Nanos;
+        self.now
+    }
+
+    /// Takes a batch of packets, then the timers. Returns whether there was anything.
+    pub fn receive(&mut self) -> bool {
+        let (mut any, now) = (false, self.tick());
+        let more = self.link.receive(&mut |flow, bytes| {
+            any = true;
+            let Some((peer, entropy)) = self.peers.identify(flow.source) else {
+                return self.core.count_foreign();
+            };
+            let mut arrival = Arrival::new(peer, entropy);
+            (arrival.marked, arrival.trim) = (flow.is_marked(), self.dscp.trim(flow.tos));
+            self.core.handle_datagram(now, arrival, &flow.encapsulation(), bytes, &mut self.memory);
+        });
+        self.undrained_turns = if more { (self.undrained_turns + 1) % TURNS_WITHOUT_TIMERS } else { 0 };
+        if self.undrained_turns == 0 && self.core.next_deadline().is_some_and(|deadline| deadline <= now) {
+            self.core.handle_timeout(now, &mut self.memory);
+        }
+        any || more
+    }
+
+    /// Sends a few bursts. Returns whether there were any.
+    pub fn transmit(&mut self) -> bool {
+        self.blocked = self.blocked && !self.link.flush();
+        let mut bursts = 0;
+        while !self.blocked && bursts < BURSTS_PER_TURN {
+            let now = self.tick();
+            if !self.core.poll_transmit(now, PACKETS_PER_BURST, &mut self.burst) {
+                break;
+            }
+            for packet in self.burst.drain(..) {
+                let Some(peer) = self.peers.address(packet.peer) else { continue };
+                let flow = Flow {
+                    source: self.address.source(packet.entropy),
+                    destination: peer.listening(),
+                    tos: self.dscp.tos(packet.class),
+                };
+                let payload = packet.payload.map_or(&[][..], |span| self.memory.read(span));
+                self.link.send(&flow, packet.wire_len(), &mut |datagram| {
+                    let (header, rest) = datagram.split_at_mut(packet.header.len());
+                    header.copy_from_slice(&packet.header);
+                    rest[..payload.len()].copy_from_slice(payload);
+                    flow.encapsulation().seal(datagram);
+                });
+            }
+            self.blocked = !self.link.flush();
+            bursts += 1;
+        }
+        bursts > 0
+    }
+
+    /// How long until the core's next deadline or `other`, whichever is first.
+    pub fn time_to_deadline(&mut self, other: Option<Nanos>) -> Option<Duration> {
+        let deadline = self.core.next_deadline().into_iter().chain(other).min();
+        let time = deadline.map(|deadline| Duration::from_nanos(deadline.saturating_sub(self.tick())));
+        time.into_iter().chain(self.blocked.then_some(BACK_PRESSURE)).min()
+    }
+}

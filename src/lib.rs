@@ -1,0 +1,43 @@
+//! Ultra Ethernet Transport in userspace, with collectives on top.
+//!
+//! A [`Communicator`] is one rank of a group:
+//!
+//! ```no_run
+//! use uet::{Communicator, ReduceOp};
+//!
+//! // RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe the group.
+//! let group = Communicator::from_env()?;
+//! let mut gradients = vec![group.rank() as f32; 1 << 20];
+//! group.allreduce(&mut gradients, ReduceOp::Sum)?;
+//! # Ok::<(), uet::Error>(())
+//! ```
+//!
+//! An [`Endpoint`] sends and receives messages without a group.
+//!
+//! Blocking calls borrow their buffers and drive the network themselves. Asynchronous calls own
+//! theirs, start at once and work under any executor. Between calls a background thread keeps
+//! answering peers, and sleeps when there is nothing to do.
+
+mod communicator;
+mod config;
+mod endpoint;
+mod engine;
+mod error;
+mod interface;
+#[allow(unsafe_code, reason = "the engine reaches its callers' buffers through raw pointers")]
+mod lending;
+mod links;
+mod progress;
+mod rendezvous;
+mod runtime;
+
+pub use communicator::Communicator;
+pub use config::Config;
+pub use endpoint::Endpoint;
+pub use error::{Error, ErrorKind, Failed, Result};
+pub use half::{bf16, f16};
+pub use lending::{Pending, PendingRecv};
+pub use links::Impairment;
+pub use uet_collective::Element;
+pub use uet_core::link::{Address, Dscp};
+pub use uet_core::{Congestion, Counters, Envelope, Matching, PeerId, ReduceOp};

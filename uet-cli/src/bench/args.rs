@@ -1,0 +1,224 @@
+//! The flags of nccl-tests, and our own.
+
+use crate::usage;
+use anyhow::Result;
+use clap::{ValueEnum, value_parser};
+use std::path::PathBuf;
+use uet::ReduceOp;
+
+const LARGEST_SIZE: u64 = 1 << 40;
+const MOST_SIZES: usize = 100_000;
+/// What nccl-tests takes for a bound that is not given.
+const NCCL_BOUND: u64 = 32 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Collective {
+    Allreduce,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Datatype {
+    Int8,
+    Uint8,
+    Int32,
+    Uint32,
+    Int64,
+    Uint64,
+    Half,
+    Float,
+    Double,
+    Bfloat16,
+    All,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Op {
+    Sum,
+    Prod,
+    Min,
+    Max,
+    All,
+}
+
+impl Op {
+    pub fn reduction(self) -> ReduceOp {
+        match self {
+            Self::Sum | Self::All => ReduceOp::Sum,
+            Self::Prod => ReduceOp::Product,
+            Self::Min => ReduceOp::Min,
+            Self::Max => ReduceOp::Max,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Backend {
+    Udp,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Sizes are bytes; K, M and G are powers of 1024. With no size given, it sweeps from 8 to 64M.\n\
+                        Without --local, RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe the group."
+)]
+pub struct Args {
+    /// What to time
+    pub collective: Collective,
+    /// Start this many ranks on this machine
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=256))]
+    pub local: Option<u32>,
+    /// The sizes, as in 8,4K,1M
+    #[arg(long, value_delimiter = ',', value_parser = size, conflicts_with_all = ["minbytes", "maxbytes", "stepbytes", "stepfactor"])]
+    sizes: Vec<u64>,
+    /// The first size
+    #[arg(short = 'b', long, value_parser = size)]
+    minbytes: Option<u64>,
+    /// The last size
+    #[arg(short = 'e', long, value_parser = size)]
+    maxbytes: Option<u64>,
+    /// Add this between sizes [1M if a bound is given]
+    #[arg(short = 'i', long, value_parser = size)]
+    stepbytes: Option<u64>,
+    /// Multiply by this between sizes
+    #[arg(short = 'f', long)]
+    stepfactor: Option<u64>,
+    /// Timed iterations
+    #[arg(short = 'n', long, default_value_t = 20, value_parser = value_parser!(u32).range(1..=10_000_000))]
+    pub iters: u32,
+    /// End a size after about this long, but not before 5 iterations
+    #[arg(long, value_parser = seconds)]
+    pub seconds: Option<f64>,
+    /// Untimed iterations
+    #[arg(short = 'w', long = "warmup_iters", default_value_t = 1)]
+    pub warmup_iters: u32,
+    /// Calls in one iteration
+    #[arg(short = 'm', long = "agg_iters", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    pub agg_iters: u32,
+    /// The reduction
+    #[arg(short, long, default_value = "sum")]
+    pub op: Op,
+    /// The element type
+    #[arg(short, long, default_value = "float")]
+    pub datatype: Datatype,
+    /// The root, which allreduce does not have
+    #[arg(short, long, hide = true, allow_hyphen_values = true)]
+    root: Option<String>,
+    /// Checked calls before the timed ones, and again after
+    #[arg(short, long, default_value_t = 1)]
+    pub check: u32,
+    /// Whose time to show: 0 rank 0's, 1 the mean, 2 the least, 3 the greatest
+    #[arg(short, long, default_value_t = 1, value_parser = value_parser!(u8).range(0..=3))]
+    pub average: u8,
+    /// Repeat the whole sweep; 0 is for ever
+    #[arg(short = 'N', long = "run_cycles", default_value_t = 1)]
+    pub run_cycles: u64,
+    /// Seconds that start-up or one call may take
+    #[arg(short = 'T', long, value_parser = seconds)]
+    pub timeout: Option<f64>,
+    /// Also write each in-place result to this file, as a line of JSON
+    #[arg(short = 'J', long = "output_file")]
+    pub output_file: Option<PathBuf>,
+    /// Only 1, so that pasted commands run
+    #[arg(short = 'g', long, hide = true, value_parser = value_parser!(u8).range(1..=1))]
+    ngpus: Option<u8>,
+    /// Only 1, likewise
+    #[arg(short = 't', long, hide = true, value_parser = value_parser!(u8).range(1..=1))]
+    nthreads: Option<u8>,
+    /// What carries the packets
+    #[arg(long)]
+    backend: Option<Backend>,
+    /// Pin rank R to CPU R modulo CPUs
+    #[arg(long)]
+    pub pin: bool,
+    /// Time in-place calls only, and print a line of JSON for each size
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let upper = text.trim().to_ascii_uppercase();
+    let number = upper.trim_end_matches("IB").trim_end_matches('B');
+    let shift =
+        ["K", "M", "G"].iter().position(|unit| number.ends_with(unit)).map_or(0, |index| 10 * (index + 1));
+    let digits = &number[..number.len() - shift.min(1)];
+    let bytes = digits.parse::<f64>().map(|value| value * (1u64 << shift) as f64).ok();
+    let bytes = bytes.filter(|bytes| (0.0..=LARGEST_SIZE as f64).contains(bytes));
+    bytes.map(|bytes| bytes as u64).ok_or("use bytes up to 1024G, as in 8, 4K or 1.5M")
+}
+
+fn seconds(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|value| (0.001..=1e6).contains(value))
+        .ok_or("use seconds, from 0.001 to 1000000")
+}
+
+/// The name that a value has on the command line.
+pub fn name(value: impl ValueEnum) -> String {
+    value.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default()
+}
+
+/// `chosen`, or every other value if it is `all`.
+pub fn expand<T: ValueEnum + Copy + PartialEq>(chosen: T, all: T) -> Vec<T> {
+    T::value_variants()
+        .iter()
+        .copied()
+        .filter(|&value| value != all && (chosen == all || chosen == value))
+        .collect()
+}
+
+impl Args {
+    pub fn sizes(&self) -> Result<Vec<u64>> {
+        if !self.sizes.is_empty() {
+            return Ok(self.sizes.clone());
+        }
+        let (first, last, factor) = match (self.minbytes, self.maxbytes) {
+            (None, None) => (8, 64 << 20, self.stepbytes.map_or(2, |_| 1)),
+            (first, last) => {
+                let first = first.unwrap_or(NCCL_BOUND.min(last.unwrap_or(NCCL_BOUND)));
+                (first, last.unwrap_or(NCCL_BOUND.max(first)), 1)
+            }
+        };
+        if first > last {
+            return Err(usage(format!("the first size ({first}) is above the last ({last})")));
+        }
+        let next = |&size: &u64| match self.stepfactor.unwrap_or(factor) {
+            0 | 1 => Some(size + self.stepbytes.unwrap_or(1 << 20)),
+            factor => Some(size.saturating_mul(factor).max(1)),
+        };
+        let sizes = std::iter::successors(Some(first), next).take_while(|&size| size <= last);
+        let sizes: Vec<_> = sizes.take(if first == last { 1 } else { MOST_SIZES + 1 }).collect();
+        if sizes.len() > MOST_SIZES {
+            return Err(usage(format!("that is more than {MOST_SIZES} sizes: use a larger step, or -f 2")));
+        }
+        Ok(sizes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::Parser;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        args: Args,
+    }
+
+    fn sizes(flags: &str) -> Result<Vec<u64>> {
+        Line::try_parse_from(["bench", "allreduce"].into_iter().chain(flags.split_whitespace()))?.args.sizes()
+    }
+
+    #[test]
+    fn sweeps_follow_nccl_tests() {
+        assert_eq!(sizes("").unwrap(), (3..=26).map(|shift| 1 << shift).collect::<Vec<_>>());
+        assert_eq!(sizes("-b 8 -e 1k -f 8 -g 1").unwrap(), [8, 64, 512]);
+        assert_eq!(sizes("-b 0 -e 2M").unwrap(), [0, 1 << 20, 2 << 20]);
+        assert_eq!(sizes("-e 4K").unwrap(), [4096]);
+        assert_eq!(sizes("--sizes 8,1.5K,1GiB").unwrap(), [8, 1536, 1 << 30]);
+        for wrong in ["-b 2M -e 1M", "-b 1 -e 1G -i 0", "--sizes K", "--sizes nan", "--sizes 9999G", "-g 2"] {
+            assert!(sizes(wrong).is_err(), "{wrong}");
+        }
+    }
+}

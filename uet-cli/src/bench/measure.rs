@@ -1,0 +1,103 @@
+//! Timing one size: calls back to back, every one timed on every rank, checked before and after.
+
+use super::Args;
+use super::pattern::{Number, Pattern};
+use anyhow::Result;
+use std::time::Instant;
+use uet::{Communicator, ReduceOp};
+
+const LEAST_ITERATIONS: usize = 5;
+/// The ranks agree on whether time is up after at most this many iterations.
+const LONGEST_BATCH: usize = 128;
+
+/// The same on every rank.
+pub struct Measurement {
+    /// Microseconds per call: rank 0's iterations, then rank 1's, and so on.
+    pub samples: Vec<f32>,
+    pub iterations: usize,
+    /// Wrong elements on all ranks, if any were checked.
+    pub wrong: Option<u64>,
+    /// Summed over ranks.
+    pub counters: Vec<(&'static str, u64)>,
+}
+
+pub struct Trial<'a, 'b, T> {
+    pub group: &'a Communicator,
+    pub op: ReduceOp,
+    pub pattern: &'a Pattern<T>,
+    /// There is none when in place.
+    pub input: Option<&'b mut [T]>,
+    pub output: &'a mut [T],
+}
+
+impl<T: Number> Trial<'_, '_, T> {
+    pub fn measure(mut self, args: &Args) -> Result<Measurement> {
+        let (group, before) = (self.group, self.group.counters());
+        let mut wrong = self.check(args.check)?;
+        // Zeros stay finite however often they are summed.
+        self.output.fill(T::from_whole(0));
+        (0..args.warmup_iters).try_for_each(|_| self.call())?;
+        group.barrier()?;
+        let ours = self.time(args)?;
+        wrong += self.check(args.check)?;
+
+        let (names, mut totals): (Vec<_>, Vec<_>) =
+            group.counters().named().zip(before.named()).map(|(now, then)| (now.0, now.1 - then.1)).unzip();
+        totals.push(wrong);
+        group.allreduce(&mut totals, ReduceOp::Sum)?;
+        let mut samples = vec![0.0; ours.len() * group.size() as usize];
+        samples[group.rank() as usize * ours.len()..][..ours.len()].copy_from_slice(&ours);
+        group.allreduce(&mut samples, ReduceOp::Sum)?;
+        let wrong = totals.pop().filter(|_| args.check > 0);
+        Ok(Measurement {
+            samples,
+            iterations: ours.len(),
+            wrong,
+            counters: names.into_iter().zip(totals).collect(),
+        })
+    }
+
+    fn call(&mut self) -> uet::Result<()> {
+        match &self.input {
+            Some(input) => self.group.allreduce_into(input, self.output, self.op),
+            None => self.group.allreduce(self.output, self.op),
+        }
+    }
+
+    fn check(&mut self, calls: u32) -> Result<u64> {
+        let mut wrong = 0;
+        for _ in 0..calls {
+            if self.input.is_some() {
+                self.output.fill(T::from_whole(0));
+            }
+            self.pattern.fill(self.input.as_deref_mut().unwrap_or(self.output));
+            self.call()?;
+            wrong += self.pattern.count_wrong(self.output);
+        }
+        Ok(wrong)
+    }
+
+    fn time(&mut self, args: &Args) -> Result<Vec<f32>> {
+        let (mut samples, most, start) = (Vec::new(), args.iters as usize, Instant::now());
+        while samples.len() < most {
+            let batch = if samples.is_empty() {
+                LEAST_ITERATIONS
+            } else {
+                (samples.len() / 4 + 1).min(LONGEST_BATCH)
+            };
+            for _ in 0..batch.min(most - samples.len()) {
+                let start = Instant::now();
+                (0..args.agg_iters).try_for_each(|_| self.call())?;
+                samples.push(start.elapsed().as_secs_f32() * 1e6 / args.agg_iters as f32);
+            }
+            if let Some(seconds) = args.seconds {
+                let mut late = [u8::from(start.elapsed().as_secs_f64() > seconds)];
+                self.group.allreduce(&mut late, ReduceOp::Max)?;
+                if late == [1] {
+                    break;
+                }
+            }
+        }
+        Ok(samples)
+    }
+}

@@ -1,0 +1,118 @@
+//! Finding what could be UET in a captured frame.
+
+use super::file::Frame;
+use etherparse::{EtherType, IpNumber, LaxNetSlice, LaxSlicedPacket};
+use pcap_file::DataLink;
+use std::net::{IpAddr, SocketAddr};
+use uet_core::wire::trailer::{self, Encapsulation};
+use uet_core::wire::{Headers, Ses};
+
+/// UET has no protocol number of its own; the reference provider uses this experimental one.
+const NATIVE: IpNumber = IpNumber(253);
+
+pub struct Datagram<'a> {
+    /// Without UDP, the entropy value stands as the source port, and the destination port is 0.
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    pub wrapping: Encapsulation,
+    pub tos: u8,
+    /// From the PDS header on.
+    pub bytes: &'a [u8],
+    /// The UDP length is longer than the IP packet.
+    pub trimmed: bool,
+    /// The capture kept only the start.
+    pub truncated: bool,
+}
+
+/// `None` for a frame of some other protocol.
+pub fn find(frame: &Frame) -> Result<Option<Datagram<'_>>, String> {
+    let bytes = &frame.bytes[..];
+    let cooked = |type_at: usize, len: usize| {
+        let rest = bytes.get(len..).ok_or("the link header is cut short")?;
+        Ok::<_, String>(LaxSlicedPacket::from_ether_type(
+            EtherType(u16::from_be_bytes([bytes[type_at], bytes[type_at + 1]])),
+            rest,
+        ))
+    };
+    let ip = |offset: usize| {
+        LaxSlicedPacket::from_ip(bytes.get(offset..).unwrap_or_default()).map_err(|error| error.to_string())
+    };
+    let packet = match u32::from(frame.link) {
+        _ if frame.link == DataLink::ETHERNET => {
+            LaxSlicedPacket::from_ethernet(bytes).map_err(|error| error.to_string())?
+        }
+        113 => cooked(14, 16)?,
+        276 => cooked(0, 20)?,
+        12 | 101 | 228 | 229 => ip(0)?,
+        0 | 108 => ip(4)?,
+        other => {
+            return Err(format!(
+                "link type {other} is not read: capture as Ethernet, Linux cooked or raw IP"
+            ));
+        }
+    };
+    let (source, destination, tos, payload): (IpAddr, IpAddr, _, _) = match &packet.net {
+        Some(LaxNetSlice::Ipv4(ip)) => (
+            ip.header().source().into(),
+            ip.header().destination().into(),
+            ip.header().slice()[1],
+            ip.payload(),
+        ),
+        Some(LaxNetSlice::Ipv6(ip)) => (
+            ip.header().source().into(),
+            ip.header().destination().into(),
+            ip.header().traffic_class(),
+            ip.payload(),
+        ),
+        _ => return packet.stop_err.map_or(Ok(None), |(error, _)| Err(error.to_string())),
+    };
+    let (trimmed, truncated) = (false, payload.incomplete);
+    match payload.ip_number {
+        _ if payload.fragmented => Ok(None),
+        IpNumber::UDP => {
+            let (header, bytes) =
+                payload.payload.split_first_chunk::<8>().ok_or("the UDP header is cut short")?;
+            let [from, to, length, _] =
+                [0, 1, 2, 3].map(|word| u16::from_be_bytes(header.as_chunks().0[word]));
+            let (source, destination) = ((source, from).into(), (destination, to).into());
+            let (wrapping, trimmed) = (
+                Encapsulation::Udp { source, destination },
+                !truncated && usize::from(length) > payload.payload.len(),
+            );
+            Ok(Some(Datagram { source, destination, wrapping, tos, bytes, trimmed, truncated }))
+        }
+        NATIVE => {
+            let (&header, bytes) =
+                payload.payload.split_first_chunk::<4>().ok_or("the entropy header is cut short")?;
+            let wrapping = Encapsulation::Native { source, destination, header };
+            let (source, destination) =
+                ((source, u16::from_be_bytes([header[0], header[1]])).into(), (destination, 0).into());
+            Ok(Some(Datagram { source, destination, wrapping, tos, bytes, trimmed, truncated }))
+        }
+        _ => Ok(None),
+    }
+}
+
+impl Datagram<'_> {
+    /// The length of its first packet, if that has a right trailer. A capture on a sending or
+    /// receiving host sees offloaded packets of one length merged behind a single UDP header.
+    pub fn sealed_length(&self) -> Option<usize> {
+        let is_sealed =
+            |&len: &usize| self.bytes.get(..len).is_some_and(|packet| self.wrapping.open(packet).is_some());
+        if is_sealed(&self.bytes.len()) {
+            return Some(self.bytes.len());
+        }
+        let (headers, rest) = Headers::parse(self.bytes).ok()?;
+        let payloads = match headers.ses {
+            Ses::Request(it) if !it.som => it.payload_length.into()..=it.payload_length.into(),
+            Ses::Request(it) if it.eom => it.request_length as usize..=it.request_length as usize,
+            // A first packet does not say how long it is.
+            Ses::Request(_) => 0..=8192,
+            _ => 0..=0,
+        };
+        payloads
+            .step_by(64)
+            .map(|payload| self.bytes.len() - rest.len() + payload + trailer::LEN)
+            .find(is_sealed)
+    }
+}

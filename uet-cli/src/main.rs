@@ -1,0 +1,77 @@
+//! The `uet` program.
+
+mod bench;
+mod decode;
+mod launch;
+
+use clap::{Parser, Subcommand};
+use std::io::{self, Write};
+use std::process::ExitCode;
+use tracing::level_filters::LevelFilter;
+
+/// Ultra Ethernet Transport in userspace.
+#[derive(Parser)]
+#[command(
+    name = "uet",
+    version,
+    after_help = "UET_LOG=error|warn|info|debug sets how much is logged to standard error."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Time and verify a collective, with the flags and table of nccl-tests.
+    Bench(Box<bench::Args>),
+    /// Print the UET packets of a pcap or pcapng file.
+    Decode(decode::Args),
+}
+
+/// A mistake in the command line or the settings, as opposed to a failure at run time.
+#[derive(Debug)]
+struct Usage(String);
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+fn usage(message: impl Into<String>) -> anyhow::Error {
+    Usage(message.into()).into()
+}
+
+/// One write, so that the lines of ranks that share a terminal stay whole.
+fn complain(message: impl std::fmt::Display) {
+    let _ = io::stderr().write_all(format!("uet: {message}\n").as_bytes());
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let level = match std::env::var("UET_LOG").ok().filter(|text| !text.is_empty()) {
+        Some(text) => {
+            text.parse().map_err(|_| usage(format!("UET_LOG={text}: use off, error, warn, info or debug")))?
+        }
+        None => LevelFilter::WARN,
+    };
+    tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(io::stderr).init();
+    match command {
+        Command::Bench(args) => bench::run(&args),
+        Command::Decode(args) => decode::run(&args),
+    }
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse().command).unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        complain(format_args!("{error:#}"));
+        let is_invalid =
+            error.downcast_ref::<uet::Error>().is_some_and(|it| it.kind() == uet::ErrorKind::Invalid);
+        ExitCode::from(if is_invalid || error.is::<Usage>() { 2 } else { 1 })
+    })
+}

@@ -1,0 +1,37 @@
+//! Reading the listening socket, and undoing the kernel's merging.
+
+use crate::sys;
+use socket2::Socket;
+use std::net::SocketAddr;
+use uet_core::link::Flow;
+
+const LONGEST_MERGE: usize = 1 << 16;
+
+pub struct Receiver {
+    destination: SocketAddr,
+    socket: Socket,
+    buffer: Vec<u8>,
+}
+
+impl Receiver {
+    pub fn new(destination: SocketAddr, socket: Socket, offload: bool) -> Self {
+        if offload && let Err(error) = sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1) {
+            tracing::warn!(%error, "the kernel refused UDP receive offload: receiving without it, more slowly");
+        }
+        Self { destination, socket, buffer: vec![0; sys::BATCH * LONGEST_MERGE] }
+    }
+
+    /// Returns whether the batch was full.
+    pub fn receive(&mut self, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
+        let count = sys::receive(&self.socket, &mut self.buffer, |received| {
+            let flow = Flow { source: received.source, destination: self.destination, tos: received.tos };
+            match received.segment {
+                Some(segment @ 1..) => {
+                    received.bytes.chunks(segment).for_each(|datagram| sink(&flow, datagram))
+                }
+                _ => sink(&flow, received.bytes),
+            }
+        });
+        count.is_ok_and(|count| count == sys::BATCH)
+    }
+}

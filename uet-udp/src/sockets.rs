@@ -1,0 +1,65 @@
+//! Binding a listening port and the block of source ports above it.
+
+use crate::{Options, sys};
+use socket2::{Domain, Socket, Type};
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use uet_core::link::Address;
+
+/// Linux's usual ephemeral ports, which no service expects to have.
+const FREE_PORTS: std::ops::Range<u16> = 32_768..61_000;
+const ATTEMPTS: u32 = 200;
+
+pub fn bind_block(ip: IpAddr, options: &Options) -> io::Result<(Address, Socket, Vec<Socket>)> {
+    if !(1..=4096).contains(&options.entropies) || options.port.checked_add(options.entropies).is_none() {
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidInput,
+            "use 1 to 4096 source ports, all below port 65536",
+        ));
+    }
+    let choices = u64::from(FREE_PORTS.end - FREE_PORTS.start - options.entropies);
+    for attempt in 0..ATTEMPTS {
+        let random = FREE_PORTS.start + (RandomState::new().hash_one(attempt) % choices) as u16;
+        match bind_at((ip, if options.port == 0 { random } else { options.port }).into(), options) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && options.port == 0 => {}
+            result => return result,
+        }
+    }
+    Err(io::Error::new(
+        io::ErrorKind::AddrInUse,
+        "no block of free UDP ports was found: use fewer source ports",
+    ))
+}
+
+fn bind_at(listening: SocketAddr, options: &Options) -> io::Result<(Address, Socket, Vec<Socket>)> {
+    let address = Address::new(listening, listening.port() + 1, options.entropies);
+    let listener = bind(listening, options.receive_buffer)?;
+    if listening.is_ipv4() { listener.set_recv_tos_v4(true) } else { listener.set_recv_tclass_v6(true) }?;
+    let source = |entropy| {
+        // Nothing reads these, so strays should find no room.
+        let socket = bind(address.source(entropy), 0)?;
+        socket.set_send_buffer_size(4 << 20)?;
+        // Never fragment, and never believe an ICMP message about the path's MTU.
+        match listening {
+            SocketAddr::V4(_) => {
+                sys::set_option(&socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)
+            }
+            SocketAddr::V6(_) => sys::set_option(
+                &socket,
+                libc::IPPROTO_IPV6,
+                libc::IPV6_MTU_DISCOVER,
+                libc::IPV6_PMTUDISC_PROBE,
+            ),
+        }?;
+        Ok(socket)
+    };
+    Ok((address, listener, (0..options.entropies).map(source).collect::<io::Result<_>>()?))
+}
+
+fn bind(address: SocketAddr, receive_buffer: usize) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
+    socket.set_recv_buffer_size(receive_buffer.min(1 << 30))?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
