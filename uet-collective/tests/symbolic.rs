@@ -111,7 +111,7 @@ fn run(
     while !world.events.is_empty() {
         // Favouring the newest event lets some ranks run as far ahead as they can.
         let choices = world.events.len() as u64;
-        let back = dice.below(if seed % 2 == 0 { choices } else { choices.min(2) });
+        let back = dice.below(if seed.is_multiple_of(2) { choices } else { choices.min(2) });
         let (rank, token) = match world.events.remove((choices - 1 - back) as usize) {
             Event::Delivery(key) => world.deliver(key),
             Event::Ack(rank, token) => (rank, token),

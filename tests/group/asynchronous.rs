@@ -1,0 +1,46 @@
+//! Futures, threads and background progress.
+
+use super::*;
+
+#[test]
+fn many_collectives_run_at_once_under_tokio() {
+    ranks(&config(3), |group| {
+        let counts = [1, 200_000, 0, 5000, 400_000, 7];
+        let calls = counts.map(|count| group.allreduce_async(values(group.rank(), count), ReduceOp::Sum));
+        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+            for (task, count) in calls.map(tokio::spawn).into_iter().zip(counts).rev() {
+                assert!(task.await.unwrap().unwrap() == sums(3, count));
+            }
+        });
+    });
+}
+
+#[test]
+fn a_future_makes_progress_unpolled() {
+    let rank_1_is_done = std::sync::Barrier::new(2);
+    ranks(&config(2), |group| {
+        if group.rank() == 0 {
+            let pending = group.allreduce_async(values(0, 1 << 20), ReduceOp::Sum);
+            rank_1_is_done.wait();
+            assert!(pending.wait().unwrap() == sums(2, 1 << 20));
+        } else {
+            check_allreduce(&group, 1 << 20);
+            rank_1_is_done.wait();
+        }
+    });
+}
+
+#[test]
+fn dropping_a_collective_fails_it_everywhere_and_buffers_come_back() {
+    ranks(&config(3), |group| {
+        let count = if group.rank() == 1 { 0 } else { 1000 };
+        if group.rank() == 1 {
+            // The others are in no barrier, so this cannot finish before it is dropped.
+            return drop(group.barrier_async());
+        }
+        std::thread::sleep(Duration::from_millis(100));
+        let failed = group.allreduce_async(values(0, count), ReduceOp::Sum).wait().unwrap_err();
+        assert_says(&failed.error, ErrorKind::Aborted, &["rank 1", "cancelled"]);
+        assert_eq!(failed.buffer.len(), count);
+    });
+}

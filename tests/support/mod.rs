@@ -1,0 +1,60 @@
+//! Groups whose ranks are threads, on loopback.
+
+#![allow(dead_code, reason = "each test program uses a part")]
+
+use std::net::TcpListener;
+use std::time::Duration;
+use uet::{Communicator, Config};
+
+/// The settings of a new group, without a rank.
+pub fn config(size: u32) -> Config {
+    let mut config = Config::default();
+    config.world_size = Some(size);
+    config.master_addr = Some("127.0.0.1".into());
+    config.master_port = Some(TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+    (config.timeout, config.startup_timeout) = (Duration::from_secs(60), Duration::from_secs(60));
+    config.entropies = 8;
+    config
+}
+
+pub fn as_rank(config: &Config, rank: u32) -> Config {
+    let mut config = config.clone();
+    config.rank = Some(rank);
+    config
+}
+
+/// Runs `body` on a thread for each of `count` ranks.
+pub fn threads<R: Send>(count: u32, body: impl Fn(u32) -> R + Sync) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let body = &body;
+        let handles: Vec<_> = (0..count).map(|rank| scope.spawn(move || body(rank))).collect();
+        handles.into_iter().map(|handle| handle.join().unwrap()).collect()
+    })
+}
+
+/// Forms the group and runs `body` on every rank.
+pub fn ranks<R: Send>(config: &Config, body: impl Fn(Communicator) -> R + Sync) -> Vec<R> {
+    threads(config.world_size.unwrap(), |rank| body(Communicator::join(&as_rank(config, rank)).unwrap()))
+}
+
+/// Values that differ by rank and by position.
+pub fn values(rank: u32, count: usize) -> Vec<u32> {
+    (0..count as u32).map(|index| (index + 1).wrapping_mul(0x9E37_79B9).rotate_left(rank) ^ rank).collect()
+}
+
+pub fn sums(size: u32, count: usize) -> Vec<u32> {
+    let add = |a: Vec<u32>, b: Vec<u32>| a.iter().zip(b).map(|(a, b)| a.wrapping_add(b)).collect();
+    (0..size).map(|rank| values(rank, count)).reduce(add).unwrap()
+}
+
+pub fn check_allreduce(group: &Communicator, count: usize) {
+    let mut data = values(group.rank(), count);
+    group.allreduce(&mut data, uet::ReduceOp::Sum).unwrap();
+    assert!(data == sums(group.size(), count), "{count} elements on {} ranks", group.size());
+}
+
+#[track_caller]
+pub fn assert_says(error: &uet::Error, kind: uet::ErrorKind, words: &[&str]) {
+    let text = error.to_string();
+    assert!(error.kind() == kind && words.iter().all(|word| text.contains(word)), "{error:?}");
+}
