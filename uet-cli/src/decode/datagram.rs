@@ -51,22 +51,25 @@ pub fn find(frame: &Frame) -> Result<Option<Datagram<'_>>, String> {
             ));
         }
     };
-    let (source, destination, tos, payload): (IpAddr, IpAddr, _, _) = match &packet.net {
+    let (source, destination, tos, claimed, payload): (IpAddr, IpAddr, _, _, _) = match &packet.net {
         Some(LaxNetSlice::Ipv4(ip)) => (
             ip.header().source().into(),
             ip.header().destination().into(),
             ip.header().slice()[1],
+            ip.header().payload_len().unwrap_or(0),
             ip.payload(),
         ),
         Some(LaxNetSlice::Ipv6(ip)) => (
             ip.header().source().into(),
             ip.header().destination().into(),
             ip.header().traffic_class(),
+            ip.header().payload_length(),
             ip.payload(),
         ),
         _ => return packet.stop_err.map_or(Ok(None), |(error, _)| Err(error.to_string())),
     };
     let (trimmed, truncated) = (false, payload.incomplete);
+    let on_the_wire = if truncated { claimed.into() } else { payload.payload.len() };
     match payload.ip_number {
         _ if payload.fragmented => Ok(None),
         IpNumber::UDP => {
@@ -75,10 +78,8 @@ pub fn find(frame: &Frame) -> Result<Option<Datagram<'_>>, String> {
             let [from, to, length, _] =
                 [0, 1, 2, 3].map(|word| u16::from_be_bytes(header.as_chunks().0[word]));
             let (source, destination) = ((source, from).into(), (destination, to).into());
-            let (wrapping, trimmed) = (
-                Encapsulation::Udp { source, destination },
-                !truncated && usize::from(length) > payload.payload.len(),
-            );
+            let (wrapping, trimmed) =
+                (Encapsulation::Udp { source, destination }, usize::from(length) > on_the_wire);
             Ok(Some(Datagram { source, destination, wrapping, tos, bytes, trimmed, truncated }))
         }
         NATIVE => {
@@ -94,12 +95,11 @@ pub fn find(frame: &Frame) -> Result<Option<Datagram<'_>>, String> {
 }
 
 impl Datagram<'_> {
-    /// The length of its first packet, if that has a right trailer. A capture on a sending or
-    /// receiving host sees offloaded packets of one length merged behind a single UDP header.
+    /// The length of its first packet, if that or the second has a right trailer. A capture on a
+    /// sending or receiving host sees offloaded packets of one length merged behind a single UDP header.
     pub fn sealed_length(&self) -> Option<usize> {
-        let is_sealed =
-            |&len: &usize| self.bytes.get(..len).is_some_and(|packet| self.wrapping.open(packet).is_some());
-        if is_sealed(&self.bytes.len()) {
+        let is_sealed = |packet| self.wrapping.open(packet).is_some();
+        if is_sealed(self.bytes) {
             return Some(self.bytes.len());
         }
         let (headers, rest) = Headers::parse(self.bytes).ok()?;
@@ -113,6 +113,7 @@ impl Datagram<'_> {
         payloads
             .step_by(64)
             .map(|payload| self.bytes.len() - rest.len() + payload + trailer::LEN)
-            .find(is_sealed)
+            .take_while(|&len| len < self.bytes.len())
+            .find(|&len| self.bytes.chunks(len).take(2).any(is_sealed))
     }
 }

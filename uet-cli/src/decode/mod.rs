@@ -30,8 +30,8 @@ enum Protect {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "UET is what goes to UDP port 4793, to a --port, to a port that gets packets with a right CRC, or over IP\n\
-                        protocol 253. The exit status is 1 if the file itself is damaged."
+    after_help = "UET is what goes to UDP port 4793, to a --port, to a port that gets packets with a right CRC, \
+                  or over IP protocol 253. The exit status is 1 if the file itself is damaged."
 )]
 pub struct Args {
     /// The capture; - is standard input
@@ -54,6 +54,8 @@ struct Decoder<'a> {
     receivers: HashSet<SocketAddr>,
     frames: u64,
     skipped: u64,
+    /// Whether one of those was cut before where its trailer would be.
+    skipped_truncated: bool,
     damaged: bool,
     start: Option<Duration>,
 }
@@ -66,8 +68,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let mut records = Records::open(input).with_context(cannot_read)?;
     let out = BufWriter::new(io::stdout().lock());
-    let mut decoder =
-        Decoder { args, out, receivers: HashSet::new(), frames: 0, skipped: 0, damaged: false, start: None };
+    let mut decoder = Decoder {
+        args,
+        out,
+        receivers: HashSet::new(),
+        frames: 0,
+        skipped: 0,
+        skipped_truncated: false,
+        damaged: false,
+        start: None,
+    };
     let mut ahead = VecDeque::new();
     let end = loop {
         match records.next() {
@@ -82,8 +92,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     decoder.out.flush()?;
     end.with_context(cannot_read)?;
     if decoder.skipped > 0 {
+        let doubt = if decoder.skipped_truncated { ", or were captured without their CRC" } else { "" };
         crate::complain(format_args!(
-            "{} of {} frames were not UET; --port names more ports",
+            "{} of {} frames were not UET{doubt}; --port names more ports",
             decoder.skipped, decoder.frames
         ));
     }
@@ -92,7 +103,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 impl Decoder<'_> {
-    /// Returns the length of the record's first packet, if its trailer is right.
+    /// Returns the length of the record's first packet, if a right trailer shows it.
     fn learn(&mut self, record: &Record) -> Option<usize> {
         let Record::Frame(frame) = record else { return None };
         let datagram = datagram::find(frame).ok()??;
@@ -120,8 +131,9 @@ impl Decoder<'_> {
                     datagram.bytes.chunks(step).chain(datagram.bytes.is_empty().then_some(datagram.bytes));
                 packets.into_iter().try_for_each(|bytes| self.packet(frame, &Datagram { bytes, ..datagram }))
             }
-            Ok(_) => {
+            Ok(other) => {
                 self.skipped += 1;
+                self.skipped_truncated |= other.is_some_and(|datagram| datagram.truncated);
                 Ok(())
             }
             Err(what) => {
@@ -158,10 +170,11 @@ impl Decoder<'_> {
             "bad"
         });
         let body = &datagram.bytes[..datagram.bytes.len().saturating_sub(crc.map_or(0, |_| trailer::LEN))];
+        let partial = trimmed || truncated;
         let decoded = match (Headers::parse(body), Pds::parse(body)) {
-            (Ok((headers, payload)), _) => Ok(Decoded { headers, pds_only: false, payload }),
-            (Err(WireError::Truncated { .. }), Ok(pds)) if trimmed || truncated => {
-                Ok(Decoded { headers: Headers::new(pds, Ses::None), pds_only: true, payload: &[] })
+            (Ok((headers, payload)), _) => Ok(Decoded { headers, pds_only: false, partial, payload }),
+            (Err(WireError::Truncated { .. }), Ok(pds)) if partial => {
+                Ok(Decoded { headers: Headers::new(pds, Ses::None), pds_only: true, partial, payload: &[] })
             }
             (Err(error), _) => Err(error),
         };

@@ -8,6 +8,8 @@ pub struct Decoded<'a> {
     pub headers: Headers,
     /// Whether only the PDS header could be read.
     pub pds_only: bool,
+    /// Whether the payload is only the start of what was sent.
+    pub partial: bool,
     pub payload: &'a [u8],
 }
 
@@ -84,6 +86,7 @@ impl Decoded<'_> {
             Ses::Request(it) => {
                 let (start, end) =
                     (it.message_offset, u64::from(it.message_offset) + self.payload.len() as u64);
+                let end = if self.partial { "?".into() } else { end.to_string() };
                 write!(
                     text,
                     " | {} message {} tag {:#x} bytes {start}-{end} of {}",
