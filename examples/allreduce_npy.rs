@@ -25,8 +25,13 @@ type Sum = fn(Input, &Path) -> Result<()>;
 
 fn open(path: &Path) -> Result<(Input, Sum)> {
     let mut file = File::open(path)?;
-    let header = NpyHeader::from_reader(&mut file)
-        .map_err(|error| format!("it is not an array saved by numpy.save ({error})"))?;
+    if !file.metadata()?.is_file() {
+        return Err("it is not a regular file".into());
+    }
+    let header = NpyHeader::from_reader(&mut file).map_err(|error| match error.kind() {
+        std::io::ErrorKind::UnexpectedEof => "it ends within its header: save it again".into(),
+        _ => format!("it is not an array saved by numpy.save ({error})"),
+    })?;
     let mut header_bytes = vec![0; file.stream_position()? as usize];
     file.rewind()?;
     file.read_exact(&mut header_bytes)?;
@@ -74,13 +79,18 @@ fn sum<T: Element>(mut input: Input, output: &Path) -> Result<()> {
     let written = write(output, &input.header_bytes, bytemuck::cast_slice(&values));
     written.map_err(|error| format!("cannot write {}: {error}", output.display()))?;
     let (rank, size, counters) = (group.rank(), group.size(), group.counters());
-    eprintln!(
+    say(format!(
         "rank {rank} of {size}: summed {} elements; {} packets, {} resent",
         values.len(),
         counters.data_packets,
         counters.retransmits
-    );
+    ));
     Ok(())
+}
+
+/// One write, so that the lines of ranks that share a terminal stay whole.
+fn say(line: String) {
+    let _ = std::io::stderr().write_all((line + "\n").as_bytes());
 }
 
 /// The library compares counts and types, but cannot know that 2 x 3 is not 3 x 2.
@@ -131,7 +141,7 @@ fn main() -> ExitCode {
     };
     let opened = open(input).map_err(|error| format!("cannot read {}: {error}", input.display()).into());
     let Err(error) = opened.and_then(|(input, sum)| sum(input, output)) else { return ExitCode::SUCCESS };
-    eprintln!("allreduce_npy: {error}");
+    say(format!("allreduce_npy: {error}"));
     let is_usage = error.downcast_ref::<uet::Error>().is_some_and(|it| it.kind() == uet::ErrorKind::Invalid);
     ExitCode::from(if is_usage { 2 } else { 1 })
 }
