@@ -90,10 +90,7 @@ impl Datapath {
                 };
                 let payload = packet.payload.map_or(&[][..], |span| self.memory.read(span));
                 self.link.send(&flow, packet.wire_len(), &mut |datagram| {
-                    let (header, rest) = datagram.split_at_mut(packet.header.len());
-                    header.copy_from_slice(&packet.header);
-                    rest[..payload.len()].copy_from_slice(payload);
-                    flow.encapsulation().seal(datagram);
+                    flow.encapsulation().assemble(datagram, &packet.header, payload);
                 });
             }
             self.blocked = !self.link.flush();

@@ -1,7 +1,6 @@
 //! The end-to-end CRC-32C. It covers both IP addresses and the UDP or entropy header, so it can be
 //! computed only once the path is chosen, and NAT breaks it.
 
-use crc_fast::{CrcAlgorithm, Digest};
 use std::net::{IpAddr, SocketAddr};
 
 /// The trailer's length in bytes.
@@ -32,6 +31,23 @@ pub enum Encapsulation {
 impl Encapsulation {
     /// The trailer of `body`, which runs from the PDS header to the end of the payload.
     pub fn trailer(&self, body: &[u8]) -> [u8; LEN] {
+        uet_crc::append(self.crc(body.len()), body).to_be_bytes()
+    }
+
+    /// Writes `header`, `payload` and their trailer into `packet`, reading the payload only once.
+    ///
+    /// # Panics
+    /// Unless `packet` is exactly that long.
+    pub fn assemble(&self, packet: &mut [u8], header: &[u8], payload: &[u8]) {
+        let (body, trailer) = packet.split_at_mut(header.len() + payload.len());
+        let crc = uet_crc::append_and_copy(self.crc(body.len()), &mut body[..header.len()], header);
+        trailer.copy_from_slice(
+            &uet_crc::append_and_copy(crc, &mut body[header.len()..], payload).to_be_bytes(),
+        );
+    }
+
+    /// The CRC of what comes before a body of this length.
+    fn crc(&self, body_len: usize) -> u32 {
         let (mut prefix, mut len) = ([0; 40], 0);
         let mut put = |bytes: &[u8]| {
             prefix[len..len + bytes.len()].copy_from_slice(bytes);
@@ -49,17 +65,14 @@ impl Encapsulation {
         }
         match self {
             Self::Udp { source, destination } => {
-                let udp_length = (8 + body.len() + LEN) as u16;
+                let udp_length = (8 + body_len + LEN) as u16;
                 for word in [source.port(), destination.port(), udp_length, 0] {
                     put(&word.to_be_bytes());
                 }
             }
             Self::Native { header, .. } => put(header),
         }
-        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-        digest.update(&prefix[..len]);
-        digest.update(body);
-        (digest.finalize() as u32).to_be_bytes()
+        uet_crc::append(0, &prefix[..len])
     }
 
     /// Overwrites the last [`LEN`] bytes of `packet` with the trailer of the rest.
@@ -84,12 +97,6 @@ mod tests {
 
     fn udp(source: &str, destination: &str) -> Encapsulation {
         Encapsulation::Udp { source: source.parse().unwrap(), destination: destination.parse().unwrap() }
-    }
-
-    #[test]
-    fn the_polynomial_is_castagnoli() {
-        assert_eq!(crc_fast::checksum(CrcAlgorithm::Crc32Iscsi, b"123456789"), 0xE306_9283);
-        assert_eq!(crc_fast::checksum(CrcAlgorithm::Crc32Iscsi, &[0; 32]), 0x8A91_36AA);
     }
 
     #[test]
