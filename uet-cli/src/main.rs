@@ -3,6 +3,8 @@
 mod bench;
 mod decode;
 mod launch;
+mod sim;
+mod units;
 
 use clap::{Parser, Subcommand};
 use std::io::{self, Write};
@@ -25,6 +27,8 @@ struct Cli {
 enum Command {
     /// Time and verify a collective, with the flags and table of nccl-tests.
     Bench(Box<bench::Args>),
+    /// Simulate a fabric of hosts that run the real protocol.
+    Sim(sim::Args),
     /// Print the UET packets of a pcap or pcapng file.
     Decode(decode::Args),
 }
@@ -60,6 +64,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(io::stderr).init();
     match command {
         Command::Bench(args) => bench::run(&args),
+        Command::Sim(args) => sim::run(&args),
         Command::Decode(args) => decode::run(&args),
     }
 }

@@ -1,7 +1,7 @@
 //! An endpoint's settings.
 
 use crate::wire::Psn;
-use crate::{Nanos, SECOND};
+use crate::{Fabric, Nanos, SECOND};
 
 /// Which signals limit a sender. All peers should use the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,7 +39,39 @@ impl std::str::FromStr for Congestion {
     }
 }
 
-/// An endpoint's settings. Start from [`Config::default`] and assign to the fields.
+/// How a sender chooses among its entropy values, and so among paths.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Spraying {
+    /// Feed each path at the rate it delivers, favour quick ones and rest dead ones.
+    #[default]
+    Adaptive,
+    /// Every value in turn.
+    Oblivious,
+    /// In turn, skipping once each that met congestion.
+    Bitmap,
+    /// Reuse each value that delivered unmarked.
+    Reps,
+    /// One value: no spraying.
+    Single,
+}
+
+impl std::str::FromStr for Spraying {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_ascii_lowercase().as_str() {
+            "adaptive" => Ok(Self::Adaptive),
+            "oblivious" => Ok(Self::Oblivious),
+            "bitmap" => Ok(Self::Bitmap),
+            "reps" => Ok(Self::Reps),
+            "single" => Ok(Self::Single),
+            _ => Err("use adaptive, oblivious, bitmap, reps or single"),
+        }
+    }
+}
+
+/// An endpoint's settings. Start from [`Config::default`] or [`Config::for_fabric`], and assign to the fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
@@ -57,12 +89,19 @@ pub struct Config {
     pub max_burst: u16,
     /// Which signals limit a sender.
     pub congestion: Congestion,
+    /// How paths are chosen.
+    pub spraying: Spraying,
+    /// The links, for the `fabric` profile. Without them the `host` profile applies, which suits software
+    /// endpoints and needs to be told nothing. Peers must use the same profile.
+    pub fabric: Option<Fabric>,
     /// The most bytes in flight to one peer.
     pub max_window: u64,
     /// The credit that this endpoint may have granted, to all senders together, and not yet seen used.
+    /// The `fabric` profile grants at the link's rate instead.
     pub credit_pool: u64,
     /// How far a sender may run ahead of its grants. Peers should agree on it. The pool plus this
-    /// much for each sender should fit the driver's receive buffer.
+    /// much for each sender should fit the driver's receive buffer. In the `fabric` profile it is spent
+    /// once, at the start of a transfer.
     pub standing_credit: u64,
     /// The memory for unexpected messages. Beyond it their senders keep the data until asked.
     pub stash_bytes: u64,
@@ -88,6 +127,8 @@ impl Default for Config {
             entropies: 32,
             max_burst: 15,
             congestion: Congestion::Both,
+            spraying: Spraying::Adaptive,
+            fabric: None,
             max_window: 2 << 20,
             credit_pool: 1 << 20,
             standing_credit: 64 << 10,
@@ -113,15 +154,37 @@ pub struct ConfigError {
 }
 
 impl Config {
+    /// The defaults of the `fabric` profile: for a NIC that sprays by packet, on known links that mark.
+    pub fn for_fabric(fabric: Fabric) -> Self {
+        let bdps = |times: f64| ((fabric.bdp() as f64 * times) as u64).clamp(16 << 10, 1 << 30);
+        let (max_window, standing_credit) = (bdps(1.5), bdps(1.25));
+        Self {
+            fabric: Some(fabric),
+            entropies: 256,
+            max_burst: 1,
+            max_window,
+            standing_credit,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         let bytes = |value| (1..=1 << 30).contains(&value);
         let time = |value| (crate::MILLISECOND..=1_000_000 * SECOND).contains(&value);
         let payload = self.payload_size.is_multiple_of(64) && (64..=8192).contains(&self.payload_size);
+        let fabric = |holds: fn(Fabric) -> bool| self.fabric.is_none_or(holds);
         let checks = [
             (self.job_id < 1 << 24, "job_id", "below 2^24"),
             (payload, "payload_size", "a multiple of 64 from 64 to 8192"),
             ((1..=4096).contains(&self.entropies), "entropies", "from 1 to 4096"),
             (self.max_burst > 0, "max_burst", "at least 1"),
+            (
+                fabric(|it| (1_000_000..=100_000_000_000_000).contains(&it.link_rate)),
+                "fabric.link_rate",
+                "from 1 Mb/s to 100 Tb/s",
+            ),
+            (fabric(|it| (1..=SECOND).contains(&it.base_rtt)), "fabric.base_rtt", "from 1 ns to 1 s"),
+            (fabric(|it| (28..=1024).contains(&it.framing)), "fabric.framing", "from 28 to 1024 bytes"),
             (bytes(self.max_window), "max_window", "from 1 byte to 1 GiB"),
             (bytes(self.credit_pool), "credit_pool", "from 1 byte to 1 GiB"),
             (bytes(self.standing_credit), "standing_credit", "from 1 byte to 1 GiB"),

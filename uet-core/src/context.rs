@@ -1,6 +1,6 @@
 //! What all of an endpoint's peers share.
 
-use crate::congestion::CreditPool;
+use crate::congestion::{Grants, Intake};
 use crate::profile::{Sizes, Tuning};
 use crate::ses::{Events, Inbox};
 use crate::{Config, Counters, Nanos, Transmit};
@@ -20,7 +20,8 @@ pub(crate) struct Context {
     pub counters: Counters,
     pub inbox: Inbox,
     pub events: Events,
-    pub pool: CreditPool,
+    pub grants: Grants,
+    pub intake: Intake,
     /// Packets that are complete when their cause arrives, and leave before all others.
     pub replies: VecDeque<Transmit>,
     /// The endpoint is shutting down.
@@ -32,12 +33,13 @@ impl Context {
     pub fn new(config: Config) -> Self {
         Self {
             now: 0,
-            tuning: Tuning::HOST,
+            tuning: Tuning::new(&config),
             sizes: Sizes::new(&config),
             counters: Counters::default(),
             inbox: Inbox::new(&config),
             events: Events::default(),
-            pool: CreditPool::new(&config),
+            grants: Grants::new(&config),
+            intake: Intake::default(),
             replies: VecDeque::new(),
             closing: false,
             rng: Xoshiro256PlusPlus::seed_from_u64(config.seed),

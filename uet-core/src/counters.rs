@@ -9,6 +9,12 @@ macro_rules! counters {
             $($(#[$doc])* pub $name: u64,)*
         }
 
+        impl std::iter::Sum for Counters {
+            fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+                all.fold(Self::default(), |sum, next| Self { $($name: sum.$name + next.$name,)* })
+            }
+        }
+
         impl Counters {
             /// Each counter with its field's name.
             pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {

@@ -2,6 +2,7 @@
 
 use crate::context::Context;
 use crate::op::LAST_QUEUE;
+use crate::packet::NOMINAL_OVERHEAD;
 use crate::peer::Peer;
 use crate::timers::Timers;
 use crate::wire::trailer::Encapsulation;
@@ -146,12 +147,22 @@ impl Endpoint {
             self.cx.counters.malformed += 1;
             return;
         };
+        if let Some(pacer) = &mut self.cx.grants.pacer {
+            match headers.pds {
+                Pds::Request(_) => pacer.on_data(self.cx.now, arrival.marked, None),
+                _ => pacer.on_overhead(self.cx.now, len as u32 + NOMINAL_OVERHEAD),
+            }
+        }
         let Some(slot) = self.touch(arrival.peer) else { return self.count_foreign() };
         self.peers[slot].on_packet(&arrival, (&headers, payload, len as u32), memory, &mut self.cx);
         self.pass_events(memory);
     }
 
     fn handle_trimmed(&mut self, arrival: &Arrival, trim: Trim, bytes: &[u8]) {
+        if let Some(pacer) = &mut self.cx.grants.pacer {
+            pacer.on_overhead(self.cx.now, bytes.len() as u32 + NOMINAL_OVERHEAD - 4);
+            pacer.on_data(self.cx.now, arrival.marked, Some(trim));
+        }
         match (Pds::parse(bytes), self.touch(arrival.peer)) {
             (Ok(Pds::Request(request)), Some(slot)) => {
                 self.peers[slot].receiver.on_trimmed(arrival, trim, &request, &mut self.cx)
@@ -181,7 +192,7 @@ impl Endpoint {
     /// When to call [`Endpoint::handle_timeout`] next. It may be early, never late.
     pub fn next_deadline(&mut self) -> Option<Nanos> {
         self.refresh();
-        self.timers.next()
+        crate::earliest([self.timers.next(), self.cx.grants.deadline()])
     }
 
     /// Appends the next few packets to `out`, at most `budget`, and returns whether there were any.
@@ -265,10 +276,10 @@ impl Endpoint {
 
     fn refresh(&mut self) {
         let cx = &mut self.cx;
-        while let Some(holder) = cx.pool.next_holder() {
+        while let Some(holder) = cx.grants.next_holder(cx.now) {
             let slot = self.slots[&holder.peer];
             if let Some(account) = self.peers[slot].receiver.account(holder.pdc) {
-                cx.pool.serve(account, cx.now);
+                cx.grants.serve(account, cx.now);
                 self.touched.join(slot);
             }
         }
@@ -278,7 +289,7 @@ impl Endpoint {
             if peer.receiver.has_urgent_feedback(cx) {
                 self.with_feedback.join(slot);
             }
-            if peer.sender.can_send() {
+            if peer.sender.can_send(cx.now) {
                 self.with_data.join(slot);
             }
             if let Some(deadline) = peer.deadline(cx) {

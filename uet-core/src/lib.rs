@@ -32,12 +32,13 @@ mod ses;
 mod timers;
 pub mod wire;
 
-pub use config::{Config, ConfigError, Congestion};
+pub use config::{Config, ConfigError, Congestion, Spraying};
 pub use counters::Counters;
 pub use endpoint::Endpoint;
 pub use memory::{DType, Memory, Placement, ReduceOp, RegionId, Span};
 pub use op::{Completion, Envelope, Matching, Message, OpError, OpId, PeerId};
 pub use packet::{Arrival, Class, Transmit, Trim};
+pub use profile::Fabric;
 
 /// A time on the driver's clock, or a length of time, in nanoseconds.
 pub type Nanos = u64;

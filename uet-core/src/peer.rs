@@ -71,7 +71,10 @@ impl Peer {
     /// Appends a burst of data with one ACK or grant riding last, or else the feedback that cannot wait.
     pub fn transmit(&mut self, budget: usize, out: &mut Vec<Transmit>, cx: &mut Context) {
         let start = out.len();
-        self.sender.transmit(budget, out, cx);
+        // Without bursts there is nothing to ride with.
+        if budget.min(cx.config.max_burst.into()) > 1 || !self.receiver.has_urgent_feedback(cx) {
+            self.sender.transmit(budget, out, cx);
+        }
         let Some(&first) = out.get(start) else {
             return out.extend(std::iter::from_fn(|| self.receiver.feedback(false, cx)).take(budget));
         };

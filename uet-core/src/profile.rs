@@ -3,6 +3,32 @@
 use crate::packet::NOMINAL_OVERHEAD;
 use crate::{Config, MICROSECOND, MILLISECOND, Nanos};
 
+/// What an operator knows of a fabric, and tells all of its endpoints alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fabric {
+    /// Bits per second of a host's link.
+    pub link_rate: u64,
+    /// The round trip of a full packet over the longest path, with no queue.
+    pub base_rtt: Nanos,
+    /// Whether full queues trim rather than drop.
+    pub trims: bool,
+    /// The bytes of link time that a frame takes beyond its UDP payload.
+    pub framing: u32,
+}
+
+impl Fabric {
+    /// A trimming fabric of IPv4 over Ethernet.
+    pub fn new(link_rate: u64, base_rtt: Nanos) -> Self {
+        Self { link_rate, base_rtt, trims: true, framing: 66 }
+    }
+
+    /// The bandwidth-delay product, in bytes.
+    pub(crate) fn bdp(&self) -> u64 {
+        (self.link_rate as f64 * self.base_rtt as f64 / 8e9) as u64
+    }
+}
+
 /// Times and thresholds of acknowledgement and recovery.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
@@ -14,6 +40,12 @@ pub(crate) struct Tuning {
     pub initial_rtt: Nanos,
     /// Variation in delay that means nothing.
     pub jitter: Nanos,
+    /// The least time by which a packet must be overtaken, on another path, to count as lost.
+    pub reordering: Nanos,
+    /// Whether every gap in the PSNs is worth an ACK. It is not where each packet takes its own path.
+    pub acks_gaps: bool,
+    /// How many times its variation an answer may be late before a probe asks.
+    pub probe_margin: u64,
     /// The least silence after which a packet is resent with no evidence of its loss.
     pub min_timeout: Nanos,
     /// The first pause after a peer says that it has no room.
@@ -29,10 +61,29 @@ impl Tuning {
         ack_delay: 100 * MICROSECOND,
         initial_rtt: 2 * MILLISECOND,
         jitter: 50 * MICROSECOND,
+        reordering: 0,
+        acks_gaps: true,
+        probe_margin: 4,
         min_timeout: 50 * MILLISECOND,
         refusal_pause: 500 * MICROSECOND,
         burst_time: 250 * MICROSECOND,
     };
+
+    pub fn new(config: &Config) -> Self {
+        let Some(Fabric { base_rtt: rtt, trims, .. }) = config.fabric else { return Self::HOST };
+        Self {
+            ack_trigger: 4 * config.payload_size,
+            ack_delay: 16 * rtt,
+            initial_rtt: if trims { 2 * rtt } else { 4 * rtt },
+            jitter: rtt / 2,
+            reordering: rtt * 3 / 2,
+            acks_gaps: false,
+            probe_margin: 1,
+            min_timeout: 20 * rtt,
+            refusal_pause: 4 * rtt,
+            burst_time: rtt / 8,
+        }
+    }
 }
 
 /// What packets and messages count for in the window and against credit.
@@ -58,6 +109,11 @@ impl Sizes {
 
     pub fn full_packet(self) -> u64 {
         self.nominal(self.payload).into()
+    }
+
+    /// One grant of a receiver that paces them.
+    pub fn paced_grant(self) -> u64 {
+        8 * self.full_packet() / 256 * 256
     }
 
     /// The credit that a packet of this nominal size costs.

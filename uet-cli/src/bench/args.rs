@@ -1,12 +1,12 @@
 //! The flags of nccl-tests, and our own.
 
+use crate::units::{seconds, size};
 use crate::usage;
 use anyhow::Result;
 use clap::{ValueEnum, value_parser};
 use std::path::PathBuf;
 use uet::ReduceOp;
 
-const LARGEST_SIZE: u64 = 1 << 40;
 const MOST_SIZES: usize = 100_000;
 /// What nccl-tests takes for a bound that is not given.
 const NCCL_BOUND: u64 = 32 << 20;
@@ -133,24 +133,6 @@ pub struct Args {
     /// Time in-place calls only, and print a line of JSON for each size
     #[arg(long)]
     pub json: bool,
-}
-
-fn size(text: &str) -> Result<u64, &'static str> {
-    let upper = text.trim().to_ascii_uppercase();
-    let number = upper.trim_end_matches("IB").trim_end_matches('B');
-    let shift =
-        ["K", "M", "G"].iter().position(|unit| number.ends_with(unit)).map_or(0, |index| 10 * (index + 1));
-    let digits = &number[..number.len() - shift.min(1)];
-    let bytes = digits.parse::<f64>().map(|value| value * (1u64 << shift) as f64).ok();
-    let bytes = bytes.filter(|bytes| (0.0..=LARGEST_SIZE as f64).contains(bytes));
-    bytes.map(|bytes| bytes as u64).ok_or("use bytes up to 1024G, as in 8, 4K or 1.5M")
-}
-
-fn seconds(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|value| (0.001..=1e6).contains(value))
-        .ok_or("use seconds, from 0.001 to 1000000")
 }
 
 /// The name that a value has on the command line.

@@ -1,9 +1,12 @@
 //! The receiver's side of receiver credit.
 //!
-//! Grants are clocked by packets consumed, not by a timer: what has been granted and not yet seen
-//! stays within the pool, so the receive buffer cannot overflow, whatever the link's rate.
+//! Senders take turns. In the `host` profile, grants are clocked by packets consumed: what has been
+//! granted and not yet seen stays within a pool, so the receive buffer cannot overflow, whatever the
+//! link's rate. In the `fabric` profile a [`Pacer`] clocks them, and a grant counts as consumed at once.
 
+use super::pacer::Pacer;
 use super::{from_units, to_units};
+use crate::profile::Sizes;
 use crate::{Config, MILLISECOND, Nanos, PeerId};
 use std::collections::VecDeque;
 
@@ -27,6 +30,8 @@ pub(crate) struct Account {
     consumed: u64,
     /// The grant that the sender has been told of.
     announced: u64,
+    /// With a pacer: what has arrived less what was granted, which is how far speculation put it ahead.
+    lead: i64,
     /// The sender asked, so it gets an answer even if there is nothing new.
     asked: bool,
     waiting: bool,
@@ -44,6 +49,7 @@ impl Account {
             granted: 0,
             consumed: 0,
             announced: 0,
+            lead: 0,
             asked,
             waiting,
             dormant,
@@ -70,25 +76,34 @@ impl Account {
     }
 }
 
-pub(crate) struct CreditPool {
+pub(crate) struct Grants {
     size: u64,
     standing: u64,
+    /// The most that an account's lead can be, either way.
+    reach: i64,
+
     /// One turn of the round robin: about a burst, so that senders can batch.
     quantum: u64,
     /// The sum of all accounts' unused credit.
     lent: u64,
     waiting: VecDeque<Holder>,
+    pub pacer: Option<Pacer>,
 }
 
-impl CreditPool {
+impl Grants {
     pub fn new(config: &Config) -> Self {
-        let quantum = (config.credit_pool / 4).clamp(1, 64 << 10);
+        let sizes = Sizes::new(config);
+        let quantum =
+            config.fabric.map_or((config.credit_pool / 4).clamp(1, 64 << 10), |_| sizes.paced_grant());
         Self {
             size: config.credit_pool,
-            standing: config.standing_credit,
+            reach: 2 * config.max_window as i64,
+            // A paced sender has no standing credit, so hears of every grant.
+            standing: config.fabric.map_or(config.standing_credit, |_| 1),
             quantum,
             lent: 0,
             waiting: VecDeque::new(),
+            pacer: config.fabric.map(|fabric| Pacer::new(config, &fabric, sizes)),
         }
     }
 
@@ -96,8 +111,12 @@ impl CreditPool {
     pub fn on_packet(&mut self, account: &mut Account, now: Nanos, charge: u64, target: u32) {
         self.lent -= account.unused();
         account.target = from_units(target, account.target);
-        // A sender never spends past its target. That undoes a write-off of credit which it used after all.
-        account.consumed = (account.consumed + charge).min(account.target);
+        if self.pacer.is_some() {
+            account.lead += charge as i64;
+        } else {
+            // A sender never spends past its target. That undoes a write-off of credit which it used after all.
+            account.consumed = (account.consumed + charge).min(account.target);
+        }
         account.granted = account.granted.max(account.consumed);
         account.last_active = now;
         self.lent += account.unused();
@@ -131,17 +150,37 @@ impl CreditPool {
     }
 
     /// The next account to serve, if there is credit to spare.
-    pub fn next_holder(&mut self) -> Option<Holder> {
-        if self.size - self.lent < self.quantum { None } else { self.waiting.pop_front() }
+    pub fn next_holder(&mut self, now: Nanos) -> Option<Holder> {
+        let has_credit =
+            self.pacer.as_ref().map_or(self.size - self.lent >= self.quantum, |it| it.due() <= now);
+        has_credit.then(|| self.waiting.pop_front()).flatten()
+    }
+
+    pub fn deadline(&self) -> Option<Nanos> {
+        self.pacer.as_ref().filter(|_| !self.waiting.is_empty()).map(Pacer::due)
     }
 
     pub fn serve(&mut self, account: &mut Account, now: Nanos) {
-        let grant = account.demand().min(self.quantum);
+        let mut grant = account.demand().min(self.quantum);
+        if self.pacer.is_some() {
+            // Turns that it has taken already go to the others.
+            let forgone = if self.waiting.is_empty() {
+                0
+            } else {
+                account.lead.clamp(0, grant as i64) as u64 / 256 * 256
+            };
+            account.lead = (account.lead - grant as i64).clamp(-self.reach, self.reach);
+            grant -= forgone;
+        }
         if account.unused() < NEGLIGIBLE {
             account.last_active = now;
         }
         account.granted += grant;
         self.lent += grant;
+        if let Some(pacer) = &mut self.pacer {
+            pacer.on_grant(now, grant);
+            self.write_off(account);
+        }
         account.waiting = account.demand() > 0;
         if account.waiting {
             self.waiting.push_back(account.holder);
@@ -167,7 +206,7 @@ impl CreditPool {
 
     fn enlist(&mut self, account: &mut Account) {
         account.dormant = false;
-        if !account.waiting && account.demand() >= NEGLIGIBLE {
+        if !account.waiting && account.demand() >= if self.pacer.is_some() { 1 } else { NEGLIGIBLE } {
             account.waiting = true;
             self.waiting.push_back(account.holder);
         }
@@ -180,17 +219,17 @@ mod tests {
 
     const KIB: u64 = 1024;
 
-    fn hungry(senders: u32) -> (CreditPool, Vec<Account>) {
+    fn hungry(senders: u32) -> (Grants, Vec<Account>) {
         let mut pool =
-            CreditPool::new(&Config { credit_pool: 64 * KIB, standing_credit: 8 * KIB, ..<_>::default() });
+            Grants::new(&Config { credit_pool: 64 * KIB, standing_credit: 8 * KIB, ..<_>::default() });
         let account = |peer| Account::new(Holder { peer: PeerId(peer), pdc: 1 });
         let mut accounts: Vec<_> = (0..senders).map(account).collect();
         accounts.iter_mut().for_each(|account| pool.on_packet(account, 0, KIB, to_units(1 << 20)));
         (pool, accounts)
     }
 
-    fn unused_after_serving(pool: &mut CreditPool, accounts: &mut [Account], now: Nanos) -> Vec<u64> {
-        while let Some(holder) = pool.next_holder() {
+    fn unused_after_serving(pool: &mut Grants, accounts: &mut [Account], now: Nanos) -> Vec<u64> {
+        while let Some(holder) = pool.next_holder(now) {
             pool.serve(&mut accounts[holder.peer.0 as usize], now);
         }
         accounts.iter().map(|account| account.unused() / KIB).collect()

@@ -1,12 +1,16 @@
 //! Congestion management: the sender's window (NSCC) and the receiver's credit (RCCC).
 
 mod credit;
+mod fairness;
 mod grants;
-mod nscc;
+mod pacer;
+mod throttle;
+mod window;
 
-pub(crate) use credit::Credit;
-pub(crate) use grants::{Account, CreditPool, Holder};
-pub(crate) use nscc::{Feedback, Nscc};
+pub(crate) use credit::{Credit, Need};
+pub(crate) use fairness::{Intake, Share};
+pub(crate) use grants::{Account, Grants, Holder};
+pub(crate) use window::{Feedback, Loss, Nscc};
 
 /// Cumulative byte counts travel in these units, in 24 bits.
 const UNIT: u64 = 256;

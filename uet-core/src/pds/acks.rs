@@ -31,6 +31,13 @@ pub(crate) struct AckState {
     news: Option<(Psn, Psn)>,
     /// The blocks of 64 PSNs that they lie in, modulo 64.
     blocks: u64,
+    /// The first and last packet that asked for an ACK and still has a hole before it.
+    awaited: Option<(Psn, Psn)>,
+}
+
+fn widen(range: Option<(Psn, Psn)>, psn: Psn) -> (Psn, Psn) {
+    let (low, high) = range.unwrap_or((psn, psn));
+    (if psn.since(low) < 0 { psn } else { low }, if psn.since(high) > 0 { psn } else { high })
 }
 
 impl AckState {
@@ -46,6 +53,17 @@ impl AckState {
         self.blocks |= 1 << (trigger.psn.0 / 64 % 64);
     }
 
+    /// All packets up to `complete` are here. A sender that asked is waiting for the cumulative ACK.
+    pub fn on_progress(&mut self, asked: Option<Psn>, complete: Psn) {
+        let is_open = |psn: &Psn| psn.since(complete) > 0;
+        if let Some((_, last)) = self.awaited.filter(|(first, _)| !is_open(first)) {
+            (self.awaited, self.urgent) = (is_open(&last).then_some((last, last)), true);
+        }
+        if let Some(psn) = asked.filter(is_open) {
+            self.awaited = Some(widen(self.awaited, psn));
+        }
+    }
+
     /// Reports everything from `first` to `last` again, since the sender seems to have missed ACKs.
     pub fn repeat(&mut self, first: Psn, last: Psn) {
         self.note(first);
@@ -54,12 +72,7 @@ impl AckState {
     }
 
     fn note(&mut self, psn: Psn) {
-        let (low, high) = self.news.get_or_insert((psn, psn));
-        if psn.since(*low) < 0 {
-            *low = psn;
-        } else if psn.since(*high) > 0 {
-            *high = psn;
-        }
+        self.news = Some(widen(self.news, psn));
     }
 
     pub fn hurry(&mut self) {
@@ -96,7 +109,7 @@ impl AckState {
                 return base;
             }
         }
-        *self = Self { trigger: self.trigger, ..Self::default() };
+        *self = Self { trigger: self.trigger, awaited: self.awaited, ..Self::default() };
         // Reaching back shows the holes before the newest arrival.
         later(high.plus(-63), first)
     }

@@ -50,9 +50,14 @@ pub(crate) struct LossDetector {
     /// Until then, paths are not trusted to keep order and the spread is widened.
     cautious_until: Nanos,
     widening: u64,
+    least_spread: Nanos,
 }
 
 impl LossDetector {
+    pub fn new(least_spread: Nanos) -> Self {
+        Self { least_spread, ..Self::default() }
+    }
+
     /// A packet that was declared lost has arrived.
     pub fn on_spurious(&mut self, now: Nanos, rtt: &RttEstimate) {
         self.widening = if now < self.cautious_until { (self.widening + 1).min(4) } else { 1 };
@@ -76,7 +81,7 @@ impl LossDetector {
             return;
         }
         let cautious = now < self.cautious_until;
-        let spread = rtt.spread() * if cautious { self.widening } else { 1 };
+        let spread = rtt.spread().max(self.least_spread) * if cautious { self.widening } else { 1 };
         let mut witnesses = Witnesses { latest: 0, by_path: [(0, 0); 32] };
         cause.into_iter().for_each(|witness| witnesses.add(witness));
 
@@ -107,6 +112,11 @@ impl LossDetector {
 mod tests {
     use super::super::send_window::tests::{START, window_of};
     use super::*;
+    use crate::profile::Tuning;
+
+    fn rtt() -> RttEstimate {
+        RttEstimate::new(&Tuning { initial_rtt: 1000, jitter: 0, ..Tuning::HOST })
+    }
 
     /// The send order, from 1, of the packets that this selective ACK condemns. The spread is 1000.
     fn verdicts(detector: &LossDetector, packets: &[(Nanos, u16)], sack: (i32, u64), held: u16) -> Vec<u64> {
@@ -115,9 +125,7 @@ mod tests {
         let report = Report { cack: START.plus(-1), sack, out_of_order: Some(held), ..<_>::default() };
         window.acknowledge(&report, |_| {});
         let mut lost = Vec::new();
-        detector.inspect(0, &mut window, &report, None, &RttEstimate::new(1000, 0), |sent, _| {
-            lost.push(sent.order)
-        });
+        detector.inspect(0, &mut window, &report, None, &rtt(), |sent, _| lost.push(sent.order));
         lost
     }
 
@@ -138,7 +146,7 @@ mod tests {
     #[test]
     fn a_wrong_verdict_ends_trust_in_path_order() {
         let mut detector = LossDetector::default();
-        detector.on_spurious(0, &RttEstimate::new(1000, 0));
+        detector.on_spurious(0, &rtt());
         assert_eq!(verdicts(&detector, &[(0, 1), (0, 1)], (0, 0b10), 1), []);
     }
 }

@@ -1,17 +1,19 @@
 //! The round trip to a peer, smoothed over all paths, so that its variation includes their spread.
 
+use crate::profile::Tuning;
 use crate::{Nanos, SECOND};
 
 pub(crate) struct RttEstimate {
     smoothed: Nanos,
     variation: Nanos,
     jitter: Nanos,
+    probe_margin: u64,
     sampled: bool,
 }
 
 impl RttEstimate {
-    pub fn new(initial: Nanos, jitter: Nanos) -> Self {
-        Self { smoothed: initial, variation: initial / 4, jitter, sampled: false }
+    pub fn new(&Tuning { initial_rtt, jitter, probe_margin, .. }: &Tuning) -> Self {
+        Self { smoothed: initial_rtt, variation: initial_rtt / 4, jitter, probe_margin, sampled: false }
     }
 
     pub fn sample(&mut self, rtt: Nanos) {
@@ -26,18 +28,26 @@ impl RttEstimate {
         }
     }
 
+    pub fn is_sampled(&self) -> bool {
+        self.sampled
+    }
+
     pub fn smoothed(&self) -> Nanos {
         self.smoothed.max(1)
     }
 
     /// How much later than its successors a packet may arrive, having taken a slower path.
     pub fn spread(&self) -> Nanos {
-        (4 * self.variation).max(self.smoothed / 4).max(self.jitter)
+        self.margin(4)
+    }
+
+    fn margin(&self, variations: u64) -> Nanos {
+        (variations * self.variation).max(self.smoothed / 4).max(self.jitter)
     }
 
     /// How long an answer may take before it is worth asking again.
     pub fn patience(&self) -> Nanos {
-        self.smoothed + self.spread()
+        self.smoothed + self.margin(self.probe_margin)
     }
 
     /// Whether a packet that took this long met a longer queue than the others.
@@ -52,7 +62,7 @@ mod tests {
 
     #[test]
     fn the_spread_covers_unequal_paths_and_a_pause_is_soon_forgotten() {
-        let mut rtt = RttEstimate::new(5000, 10);
+        let mut rtt = RttEstimate::new(&Tuning { initial_rtt: 5000, jitter: 10, ..Tuning::HOST });
         (0..100).for_each(|turn| rtt.sample(if turn % 2 == 0 { 100 } else { 900 }));
         assert!(rtt.spread() > 800 && rtt.is_slow(900) && !rtt.is_slow(100));
         rtt.sample(SECOND);

@@ -42,6 +42,8 @@ pub(crate) struct Sent {
     /// Nominal bytes.
     pub size: u32,
     pub transmissions: u8,
+    /// An earlier retransmission was not refused, so it may yet be answered.
+    ambiguous: bool,
     /// These three describe the latest transmission. `order` counts all that the PDC sends.
     pub at: Nanos,
     pub order: u64,
@@ -51,7 +53,7 @@ pub(crate) struct Sent {
 impl Sent {
     /// Whether an answer with this `retx` flag must be to the latest transmission.
     pub fn is_latest(&self, retx: bool) -> bool {
-        self.transmissions == 1 + u8::from(retx)
+        if retx { self.transmissions > 1 && !self.ambiguous } else { self.transmissions == 1 }
     }
 
     pub fn has_arrived(&self) -> bool {
@@ -106,6 +108,9 @@ pub(crate) struct SendWindow {
     arrived: usize,
     range: usize,
     in_flight: u64,
+    /// How many records are waiting, and their bytes.
+    waiting: usize,
+    waiting_bytes: u64,
     /// Waiting packets, oldest verdict first. The first is always still waiting.
     queue: VecDeque<Psn>,
     orders: u64,
@@ -121,6 +126,8 @@ impl SendWindow {
             arrived: 0,
             range: DEFAULT_RANGE,
             in_flight: 0,
+            waiting: 0,
+            waiting_bytes: 0,
             queue,
             orders: 0,
         }
@@ -144,6 +151,16 @@ impl SendWindow {
 
     pub fn in_flight(&self) -> u64 {
         self.in_flight
+    }
+
+    pub fn waiting_bytes(&self) -> u64 {
+        self.waiting_bytes
+    }
+
+    /// Whether the target owes us an answer, as opposed to all gaps being ours to fill.
+    pub fn awaits_answer(&self) -> bool {
+        self.records.len() > self.arrived + self.waiting
+            || self.records.front().is_some_and(Sent::has_arrived)
     }
 
     pub fn arrived(&self) -> usize {
@@ -172,12 +189,14 @@ impl SendWindow {
     pub fn push(&mut self, content: Content, size: u32) {
         self.queue.push_back(self.first.plus(self.records.len() as i32));
         let state = State::Waiting;
+        (self.waiting, self.waiting_bytes) = (self.waiting + 1, self.waiting_bytes + u64::from(size));
         self.records.push_back(Sent {
             content,
             state,
             cause: None,
             size,
             transmissions: 0,
+            ambiguous: false,
             at: 0,
             order: 0,
             entropy: 0,
@@ -201,6 +220,7 @@ impl SendWindow {
         let transmissions = sent.transmissions.saturating_add(1);
         *sent = Sent { state: State::InFlight, at: now, order, entropy, transmissions, ..*sent };
         self.in_flight += u64::from(sent.size);
+        (self.waiting, self.waiting_bytes) = (self.waiting - 1, self.waiting_bytes - u64::from(sent.size));
         let sent = *sent;
         self.skip_settled();
         Some((psn, sent))
@@ -211,7 +231,9 @@ impl SendWindow {
         let index = self.index(psn)?;
         let sent = Some(&mut self.records[index]).filter(|sent| sent.state == State::InFlight)?;
         (sent.state, sent.cause) = (State::Waiting, Some(cause));
+        sent.ambiguous |= sent.transmissions > 1 && cause != Cause::Nack;
         self.in_flight -= u64::from(sent.size);
+        (self.waiting, self.waiting_bytes) = (self.waiting + 1, self.waiting_bytes + u64::from(sent.size));
         self.queue.push_back(psn);
         Some(*sent)
     }
@@ -267,6 +289,9 @@ impl SendWindow {
         tell(Progress::Arrived(sent));
         if sent.state == State::InFlight {
             self.in_flight -= u64::from(sent.size);
+        } else {
+            (self.waiting, self.waiting_bytes) =
+                (self.waiting - 1, self.waiting_bytes - u64::from(sent.size));
         }
         sent.state = State::Received;
         self.arrived += 1;

@@ -79,6 +79,8 @@ impl Receiver {
         let may_open =
             matches!(control.ctl_type, ControlType::NOOP | ControlType::NEGOTIATION) && !control.isrod;
         let numbered = may_open || matches!(control.ctl_type, ControlType::CLOSE_CMD | ControlType::ACK_REQ);
+        // A sender whose first packets were all trimmed has neither a PDC nor the credit to try again.
+        let may_open = may_open || (control.ctl_type == ControlType::CREDIT_REQ && !control.isrod);
         match self.find_or_open(arrival, control.psn, &control.ids, may_open, memory, cx) {
             Ok(index) => match self.targets[index].on_control(arrival, control, memory, cx) {
                 Ok(true) => self.close(index, memory, cx),

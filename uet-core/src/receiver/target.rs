@@ -1,6 +1,6 @@
 //! One PDC that a peer opened to us.
 
-use crate::congestion::{Account, Holder, to_units};
+use crate::congestion::{Account, Holder, Share, to_units};
 use crate::context::Context;
 use crate::pds::{AckState, PSN_RANGE, ReceiveWindow, Seen, Trigger};
 use crate::ses::{Piece, Stream, Tokens, Verdict};
@@ -25,6 +25,7 @@ pub(super) struct Target {
     stream: Stream,
     pub account: Option<Account>,
     received_bytes: u64,
+    share: Share,
     /// The latest path that the sender used, which it prefers for having worked both ways.
     entropy: u16,
 }
@@ -45,6 +46,7 @@ impl Target {
             stream,
             account: None,
             received_bytes: 0,
+            share: Share::default(),
             entropy: 0,
         }
     }
@@ -77,10 +79,13 @@ impl Target {
         if request.with_credit {
             let account =
                 self.account.get_or_insert_with(|| Account::new(Holder { peer: self.peer, pdc: self.id }));
-            cx.pool.on_packet(account, cx.now, cx.sizes.charge(size), request.credit_target);
+            cx.grants.on_packet(account, cx.now, cx.sizes.charge(size), request.credit_target);
         }
         cx.counters.ecn_marks += u64::from(arrival.marked);
         self.received_bytes += u64::from(size);
+        if cx.config.fabric.is_some() {
+            cx.intake.on_packet(&mut self.share, size);
+        }
         self.accept(trigger, size, request.ar || request.ids.syn, guaranteed, memory, cx);
         Ok(())
     }
@@ -120,7 +125,7 @@ impl Target {
                 let account = self
                     .account
                     .get_or_insert_with(|| Account::new(Holder { peer: self.peer, pdc: self.id }));
-                cx.pool.on_request(account, cx.now, control.payload & 0xFF_FFFF);
+                cx.grants.on_request(account, cx.now, control.payload & 0xFF_FFFF);
             }
             _ => cx.counters.stale += 1,
         }
@@ -184,8 +189,9 @@ impl Target {
             cx.reply(packet);
         }
         // A hole that opens or closes is what the sender's loss detection is waiting to hear.
-        let out_of_sequence = trigger.psn != self.window.highest().plus(1);
+        let out_of_sequence = cx.tuning.acks_gaps && trigger.psn != self.window.highest().plus(1);
         self.window.mark(trigger.psn, guaranteed);
+        self.acks.on_progress(asked.then_some(trigger.psn), self.window.complete());
         self.stream.advance(self.window.complete(), memory, cx);
         match guaranteed {
             Some(_) => self.answer(trigger, cx),
@@ -266,18 +272,21 @@ impl Target {
                 let held_for = trigger.arrived.map_or(Nanos::MAX, |at| cx.now - at);
                 ack.service_time = (held_for / SERVICE_TIME_UNIT).min(u16::MAX.into()) as u16;
                 ack.rcvd_bytes = to_units(self.received_bytes);
+                ack.rcv_cwnd_pend =
+                    if trigger.marked && self.account.is_none() { cx.intake.penalty(&self.share) } else { 0 };
             }
         }
         ack
     }
 
     pub fn has_urgent_feedback(&self, cx: &Context) -> bool {
-        self.acks.is_urgent() || self.account.as_ref().is_some_and(|account| cx.pool.must_announce(account))
+        self.acks.is_urgent() || self.account.as_ref().is_some_and(|account| cx.grants.must_announce(account))
     }
 
     /// The ACK or grant that is most pressing. With `riding`, also one that could still wait.
     pub fn feedback(&mut self, riding: bool, cx: &mut Context) -> Option<Transmit> {
-        let worth_telling = |it: &Account| cx.pool.must_announce(it) || (riding && cx.pool.may_announce(it));
+        let worth_telling =
+            |it: &Account| cx.grants.must_announce(it) || (riding && cx.grants.may_announce(it));
         let grant_due = self.account.as_ref().is_some_and(worth_telling);
         let grant_in_ack = grant_due && !cx.config.congestion.has_window() && self.acks.is_owed();
         if self.acks.is_urgent() || grant_in_ack || (riding && !grant_due && self.acks.is_owed()) {
@@ -304,13 +313,13 @@ impl Target {
     pub fn on_timeout(&mut self, cx: &mut Context) {
         self.acks.on_timeout(cx.now);
         if let Some(account) = &mut self.account {
-            cx.pool.on_timeout(account, cx.now);
+            cx.grants.on_timeout(account, cx.now);
         }
     }
 
     pub fn close(mut self, memory: &mut impl Memory, cx: &mut Context) {
         if let Some(account) = &mut self.account {
-            cx.pool.close(account);
+            cx.grants.close(account);
         }
         self.stream.close(memory, cx);
     }

@@ -2,12 +2,13 @@
 
 use super::initiator::{Initiator, Phase};
 use super::route::Route;
-use crate::Nanos;
-use crate::congestion::Feedback;
+use crate::congestion::{Feedback, Loss};
 use crate::context::Context;
+use crate::paths::News;
 use crate::pds::{Cause, Content, Progress, Report, Sent, State, Witness};
 use crate::ses::Outbox;
 use crate::wire::{Ack, AckFormat, AckRequest, CcType, Nack, NackCode, SesResponse};
+use crate::{Nanos, Trim};
 
 /// How a PDC came to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,17 +44,20 @@ impl Initiator {
             |it: &Sent| !ack.retx && it.state == State::InFlight && it.cause == Some(Cause::Inference);
         let mut spurious = u64::from(trigger.as_ref().is_some_and(original_arrived));
 
+        let reported = service_time(ack).map_or(route.last_report, |held| now.saturating_sub(held));
+        let since_report = reported.saturating_sub(std::mem::replace(&mut route.last_report, reported));
+        let is_timed = cx.config.fabric.is_some();
         let (in_flight, mut bytes) = (self.window.in_flight(), 0);
         let progressed = self.window.acknowledge(&report, |progress| match progress {
             Progress::Arrived(sent) => {
                 bytes += u64::from(sent.size);
                 spurious += u64::from(sent.state == State::Waiting && sent.cause == Some(Cause::Inference));
                 let marked = ack.m && exact.is_some_and(|trigger| trigger.entropy == sent.entropy);
-                if marked || age(sent).is_some_and(|age| route.rtt.is_slow(age)) {
-                    route.paths.on_congested(sent.entropy, now, route.rtt.smoothed());
-                } else if sent.transmissions == 1 || exact.is_some_and(|trigger| trigger.order == sent.order)
-                {
-                    route.paths.on_clean(sent.entropy);
+                let is_trigger = exact.is_some_and(|trigger| trigger.order == sent.order);
+                if sent.transmissions == 1 || is_trigger {
+                    let news =
+                        route.judge(age(sent), if is_trigger { 0 } else { since_report }, marked, is_timed);
+                    route.learn(sent.entropy, news, now);
                 }
             }
             Progress::Answered { content: Content::Data(fragment), explicit } => {
@@ -63,6 +67,9 @@ impl Initiator {
         });
         if let Some(rtt) = rtt {
             route.rtt.sample(rtt);
+        }
+        if let Some(sent) = exact.filter(|_| rtt.is_some_and(|rtt| rtt <= route.rtt.smoothed())) {
+            route.paths.on_answer(sent.entropy);
         }
         if spurious > 0 {
             cx.counters.spurious_losses += spurious;
@@ -78,6 +85,9 @@ impl Initiator {
         }
         let cause =
             if ack.p { self.prober.answered(ack.probe_opaque) } else { exact.as_ref().map(Witness::from) };
+        if let Some(probe) = cause.filter(|_| ack.p) {
+            route.paths.on_answer(probe.entropy);
+        }
         self.find_losses(&report, cause, route, cx);
 
         if ack.format == AckFormat::Cc && ack.cc_type == CcType::CREDIT {
@@ -92,13 +102,17 @@ impl Initiator {
     }
 
     fn find_losses(&mut self, report: &Report, cause: Option<Witness>, route: &mut Route, cx: &mut Context) {
-        let (Route { paths, rtt, nscc, loss }, now) = (route, cx.now);
+        let (Route { paths, rtt, nscc, loss, .. }, now) = (route, cx.now);
         let mut any = false;
         loss.inspect(now, &mut self.window, report, cause, rtt, |sent, in_flight| {
             any = true;
             cx.counters.inferred_losses += 1;
-            paths.on_lost(sent.entropy, now, rtt.smoothed());
-            nscc.on_loss(now, sent.size.into(), in_flight, rtt.smoothed());
+            paths.learn(sent.entropy, News::Lost, now, rtt.smoothed());
+            nscc.on_loss(
+                now,
+                Loss { size: sent.size.into(), in_flight, rtt: rtt.smoothed(), trimmed: false },
+            );
+            self.credit.iter_mut().for_each(|credit| credit.on_loss(now, cx.sizes.charge(sent.size), None));
         });
         if any {
             // Not progress as liveness sees it: a path that drops only large packets does this for ever.
@@ -122,13 +136,14 @@ impl Initiator {
         match nack.nack_code {
             NackCode::TRIMMED | NackCode::TRIMMED_LASTHOP if lose() => {
                 let last_hop = nack.nack_code == NackCode::TRIMMED_LASTHOP;
-                if last_hop && !nack.m {
-                    route.paths.on_clean(sent.entropy);
-                } else {
-                    route.paths.on_congested(sent.entropy, now, route.rtt.smoothed());
-                }
+                route.learn(sent.entropy, if last_hop && !nack.m { News::Clean } else { News::Trimmed }, now);
+                let trim = Some(if last_hop { Trim::LastHop } else { Trim::Fabric });
+                self.credit
+                    .iter_mut()
+                    .for_each(|credit| credit.on_loss(now, cx.sizes.charge(sent.size), trim));
                 if !(last_hop && self.credit.is_some()) {
-                    route.nscc.on_loss(now, sent.size.into(), self.window.in_flight(), route.rtt.smoothed());
+                    let (in_flight, rtt) = (self.window.in_flight(), route.rtt.smoothed());
+                    route.nscc.on_loss(now, Loss { size: sent.size.into(), in_flight, rtt, trimmed: true });
                 }
                 self.prober.restart(now);
             }
@@ -156,7 +171,9 @@ impl Initiator {
     }
 
     pub fn on_grant(&mut self, units: u32, now: Nanos) {
-        if self.credit.as_mut().is_some_and(|credit| credit.on_grant(units)) && self.window.is_empty() {
+        if self.credit.as_mut().is_some_and(|credit| credit.on_grant(now, units))
+            && !self.window.awaits_answer()
+        {
             self.prober.restart(now);
         }
     }

@@ -1,7 +1,7 @@
 //! One PDC that we opened: what it may send next, and the packets themselves.
 
 use super::route::Route;
-use crate::congestion::Credit;
+use crate::congestion::{Credit, Need};
 use crate::context::Context;
 use crate::pds::{Content, Prober, SendWindow};
 use crate::ses::Outbox;
@@ -32,6 +32,8 @@ pub(super) struct Initiator {
     /// The target has no room; try again then.
     pub paused_until: Option<Nanos>,
     pub refusals: u32,
+    /// After a timeout one repair may go whatever congestion control says, since only its answer can move that.
+    pub may_force: bool,
     /// The target holds a guaranteed response that we have, and has not been told so.
     pub clear_owed: bool,
     /// The last packet asked for its ACK at once.
@@ -45,7 +47,7 @@ impl Initiator {
         cx.counters.pdcs_opened += 1;
         let start = cx.config.start_psn.unwrap_or_else(|| Psn(cx.random()));
         let config = &cx.config;
-        let credit = Credit::new(config.standing_credit, config.max_window);
+        let credit = Credit::new(config, cx.sizes);
         Self {
             peer,
             id,
@@ -58,6 +60,7 @@ impl Initiator {
             credit: Some(credit).filter(|_| governed && config.congestion.has_credit()),
             paused_until: None,
             refusals: 0,
+            may_force: false,
             clear_owed: false,
             ack_requested: false,
             progressed: true,
@@ -65,24 +68,31 @@ impl Initiator {
     }
 
     pub fn lacks_credit(&self, outbox: &Outbox) -> bool {
+        let resend = self.window.has_waiting();
         self.phase != Phase::Closing
-            && outbox.has_unsent()
-            && self.credit.as_ref().is_some_and(|it| !it.allows())
+            && (resend || outbox.has_unsent())
+            && self.credit.as_ref().is_some_and(|it| !it.allows(resend))
     }
 
-    pub fn can_send(&self, outbox: &Outbox, route: &Route) -> bool {
-        let in_flight = self.window.in_flight();
-        if self.paused_until.is_some() {
-            false
-        } else if self.window.has_waiting() {
-            !self.windowed || route.nscc.allows_resend(in_flight)
-        } else {
-            outbox.has_unsent()
-                && self.phase != Phase::Closing
-                && self.window.has_room()
-                && (!self.windowed || route.nscc.allows(in_flight))
-                && self.credit.as_ref().is_none_or(Credit::allows)
+    pub fn on_resume(&mut self, now: Nanos) {
+        self.credit.iter_mut().for_each(|credit| credit.on_resume(now, self.window.in_flight()));
+    }
+
+    /// The value of `credit_target` for a packet that leaves now.
+    pub fn credit_target(&mut self, outbox: &Outbox, route: &Route, cx: &Context) -> u32 {
+        let Some(credit) = &mut self.credit else { return 0 };
+        let window = if self.windowed { route.nscc.window() } else { cx.config.max_window };
+        credit.announce(Need { unsent: outbox.backlog(), to_resend: self.window.waiting_bytes(), window })
+    }
+
+    pub fn can_send(&self, outbox: &Outbox, route: &Route, now: Nanos) -> bool {
+        let resend = self.window.has_waiting();
+        if self.paused_until.is_some() || self.phase == Phase::Closing || (resend && self.may_force) {
+            return self.paused_until.is_none() && resend;
         }
+        (resend || (outbox.has_unsent() && self.window.has_room()))
+            && (!self.windowed || route.nscc.allows(now, self.window.in_flight(), resend))
+            && self.credit.as_ref().is_none_or(|credit| credit.allows(resend))
     }
 
     /// Gives `content` its PSN.
@@ -99,19 +109,17 @@ impl Initiator {
         &mut self,
         entropy: u16,
         outbox: &mut Outbox,
-        route: &Route,
+        route: &mut Route,
         cx: &mut Context,
     ) -> Option<Transmit> {
         if !self.window.has_waiting() {
             let fragment = outbox.next_fragment()?;
             let size = cx.sizes.nominal(fragment.len.into());
-            if let Some(credit) = &mut self.credit {
-                credit.spend(cx.sizes.charge(size));
-            }
             self.enqueue(Content::Data(fragment), size, cx.now);
         }
         let (psn, sent) = self.window.transmit(cx.now, entropy)?;
         self.prober.on_transmit(cx.now);
+        self.may_force = false;
         let retx = sent.transmissions > 1;
         let Content::Data(fragment) = sent.content else {
             self.ack_requested = true;
@@ -122,18 +130,25 @@ impl Initiator {
             );
         };
         *if retx { &mut cx.counters.retransmits } else { &mut cx.counters.data_packets } += 1;
+        self.credit.iter_mut().for_each(|credit| credit.spend(cx.sizes.charge(sent.size), retx));
+        if self.windowed {
+            route.nscc.on_transmit(cx.now);
+        }
         let (header, payload, awaited) = outbox.packet(fragment, &cx.config);
-        let held_back = outbox.has_unsent() && !self.can_send(outbox, route);
+        let held_back = outbox.has_unsent() && !self.can_send(outbox, route, cx.now);
+        // With this much in flight, ACKs will come unasked.
+        let is_clocked =
+            cx.config.fabric.is_some() && self.window.in_flight() > 2 * u64::from(cx.tuning.ack_trigger);
         self.ack_requested = retx || awaited || held_back;
         self.clear_owed &= self.window.clear_psn() == self.window.first().plus(-1);
         let request = Request {
             with_credit: self.credit.is_some(),
             retx,
-            ar: self.ack_requested,
+            ar: retx || awaited || (held_back && !is_clocked),
             clear_psn_offset: self.window.clear_psn().since(psn) as i16,
             psn,
             ids: self.ids(psn),
-            credit_target: self.credit.as_ref().map_or(0, |credit| credit.target(outbox.backlog())),
+            credit_target: self.credit_target(outbox, route, cx),
             ..Request::default()
         };
         let header = Headers::new(Pds::Request(request), Ses::Request(header)).encode();

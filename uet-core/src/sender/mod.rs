@@ -5,6 +5,7 @@ mod initiator;
 mod route;
 mod silence;
 
+use crate::congestion::Credit;
 use crate::context::Context;
 use crate::pds::{Content, State};
 use crate::ses::{Outbox, Outgoing, Tokens};
@@ -25,8 +26,8 @@ struct Lane {
 }
 
 impl Lane {
-    fn can_send(&self, route: &Route) -> bool {
-        self.pdc.as_ref().is_some_and(|pdc| pdc.can_send(&self.outbox, route))
+    fn can_send(&self, route: &Route, now: Nanos) -> bool {
+        self.pdc.as_ref().is_some_and(|pdc| pdc.can_send(&self.outbox, route, now))
     }
 }
 
@@ -48,7 +49,11 @@ impl Sender {
         self.last_token = self.last_token.wrapping_add(1);
         self.route.nscc.on_resume(cx.now);
         let lane = if message.urgent && len <= cx.sizes.payload { URGENT } else { BULK };
-        self.lanes[lane].outbox.push(Outgoing::send(op, message, len, self.last_token));
+        let Lane { outbox, pdc } = &mut self.lanes[lane];
+        if let Some(pdc) = pdc.as_mut().filter(|_| !outbox.has_unsent()) {
+            pdc.on_resume(cx.now);
+        }
+        outbox.push(Outgoing::send(op, message, len, self.last_token));
     }
 
     pub fn ask_for_restart(&mut self, tokens: Tokens) {
@@ -95,8 +100,11 @@ impl Sender {
             // A request would carry the clear for free, but sends wait for their completion until then.
             let can_clear =
                 pdc.window.get(pdc.window.first()).is_some_and(|front| front.state == State::Answered);
-            if pdc.clear_owed && can_clear && !pdc.can_send(outbox, &self.route) {
+            if pdc.clear_owed && can_clear && !pdc.can_send(outbox, &self.route, cx.now) {
                 pdc.send_clear(self.route.paths.proven(), cx);
+            }
+            if pdc.lacks_credit(outbox) && pdc.credit.as_mut().is_some_and(Credit::take_request) {
+                pdc.ask_for_credit(self.route.paths.proven(), outbox, &self.route, cx);
             }
             let wanted = pdc.phase == Phase::Draining || (pdc.phase == Phase::Open && cx.closing);
             if wanted && pdc.window.is_empty() && !outbox.has_unsent() {
@@ -110,21 +118,23 @@ impl Sender {
         }
     }
 
-    pub fn can_send(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.can_send(&self.route))
+    pub fn can_send(&self, now: Nanos) -> bool {
+        self.lanes.iter().any(|lane| lane.can_send(&self.route, now))
     }
 
     /// Appends up to `budget` packets that share an entropy value.
     pub fn transmit(&mut self, budget: usize, out: &mut Vec<Transmit>, cx: &mut Context) {
         let Some(Lane { outbox, pdc: Some(pdc) }) =
-            self.lanes.iter_mut().find(|lane| lane.can_send(&self.route))
+            self.lanes.iter_mut().find(|lane| lane.can_send(&self.route, cx.now))
         else {
             return;
         };
-        let (entropy, before) = (self.route.paths.choose(cx.now), out.len());
+        // Nothing follows the last repairs to expose their loss.
+        let is_tail = !outbox.has_unsent() && pdc.window.waiting_bytes() <= 4 * cx.sizes.full_packet();
+        let (entropy, before) = (self.route.paths.choose(cx.now, is_tail), out.len());
         for _ in 0..budget.min(self.route.burst(cx)) {
-            out.extend(pdc.transmit(entropy, outbox, &self.route, cx));
-            if !pdc.can_send(outbox, &self.route) {
+            out.extend(pdc.transmit(entropy, outbox, &mut self.route, cx));
+            if !pdc.can_send(outbox, &self.route, cx.now) {
                 break;
             }
         }

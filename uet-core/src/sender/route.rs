@@ -1,8 +1,9 @@
 //! What a sender has learnt about the network between it and one peer. It outlives PDCs.
 
+use crate::Nanos;
 use crate::congestion::Nscc;
 use crate::context::Context;
-use crate::paths::Paths;
+use crate::paths::{News, Paths};
 use crate::pds::{LossDetector, RttEstimate};
 
 pub(super) struct Route {
@@ -10,16 +11,38 @@ pub(super) struct Route {
     pub rtt: RttEstimate,
     pub nscc: Nscc,
     pub loss: LossDetector,
+    /// When the packet that drew the last ACK would have been acknowledged, had its ACK not been held.
+    pub last_report: Nanos,
 }
 
 impl Route {
     pub fn new(cx: &mut Context) -> Self {
+        let random = cx.random();
         Self {
-            paths: Paths::new(cx.config.entropies, cx.random()),
-            rtt: RttEstimate::new(cx.tuning.initial_rtt, cx.tuning.jitter),
-            nscc: Nscc::new(cx.sizes.full_packet(), cx.config.max_window),
-            loss: LossDetector::default(),
+            paths: Paths::new(&cx.config, random),
+            rtt: RttEstimate::new(&cx.tuning),
+            nscc: Nscc::new(&cx.config, cx.sizes),
+            loss: LossDetector::new(cx.tuning.reordering),
+            last_report: 0,
         }
+    }
+
+    /// What a delivery says of its path. The packet's round trip was `age`, or up to `doubt` less.
+    /// `is_timed`: packets are sprayed singly on steady links, so small differences mean something.
+    pub fn judge(&self, age: Option<Nanos>, doubt: Nanos, marked: bool, is_timed: bool) -> News {
+        let usual = self.rtt.smoothed();
+        match age {
+            Some(age) if is_timed && doubt <= usual / 4 && self.rtt.is_sampled() => News::Timed {
+                lateness: (age.saturating_sub(doubt / 2) as f32 - usual as f32) / usual as f32,
+                marked,
+            },
+            _ if marked || (!is_timed && age.is_some_and(|age| self.rtt.is_slow(age))) => News::Congested,
+            _ => News::Clean,
+        }
+    }
+
+    pub fn learn(&mut self, entropy: u16, news: News, now: Nanos) {
+        self.paths.learn(entropy, news, now, self.rtt.smoothed());
     }
 
     /// Packets for one entropy value. Long bursts save system calls, but on a slow network or in

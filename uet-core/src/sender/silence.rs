@@ -3,7 +3,9 @@
 use super::feedback::End;
 use super::initiator::{Initiator, Phase};
 use super::route::Route;
+use crate::congestion::Credit;
 use crate::context::Context;
+use crate::paths::News;
 use crate::pds::{Cause, Content, State, Witness};
 use crate::ses::Outbox;
 use crate::wire::{Control, ControlType};
@@ -14,27 +16,38 @@ const CLOSE_ATTEMPTS: u32 = 7;
 
 impl Initiator {
     pub fn deadline(&self, outbox: &Outbox, route: &Route, cx: &Context) -> Nanos {
-        if let Some(until) = self.paused_until {
-            until
-        } else if self.window.is_empty() && !self.lacks_credit(outbox) {
-            self.prober.last_event() + cx.config.idle_timeout
-        } else {
-            self.prober
-                .deadline(route.rtt.patience() + if self.ack_requested { 0 } else { cx.tuning.ack_delay })
+        let has_data = self.window.has_waiting() || outbox.has_unsent();
+        let release = route.nscc.release_time().filter(|&at| self.windowed && has_data && at > cx.now);
+        self.paused_until
+            .unwrap_or_else(|| self.end_of_silence(outbox, route, cx).min(release.unwrap_or(Nanos::MAX)))
+    }
+
+    fn end_of_silence(&self, outbox: &Outbox, route: &Route, cx: &Context) -> Nanos {
+        let patience = route.rtt.patience();
+        match &self.credit {
+            _ if self.window.awaits_answer() => {
+                let is_prompt = self.ack_requested
+                    || self.window.has_waiting()
+                    || self.window.in_flight() >= cx.tuning.ack_trigger.into();
+                self.prober.deadline(patience + if is_prompt { 0 } else { cx.tuning.ack_delay })
+            }
+            Some(credit) if self.lacks_credit(outbox) => {
+                self.prober.deadline(patience.max(credit.patience()))
+            }
+            _ => self.prober.last_event() + cx.config.idle_timeout,
         }
     }
 
     pub fn on_timeout(&mut self, outbox: &Outbox, route: &mut Route, cx: &mut Context) -> Option<End> {
         let now = cx.now;
-        if now < self.deadline(outbox, route, cx) {
-            return None;
-        }
-        if self.paused_until.take().is_some() {
+        if self.paused_until.take_if(|until| *until <= now).is_some() {
             self.prober.restart(now);
+        }
+        if self.paused_until.is_some() || now < self.end_of_silence(outbox, route, cx) {
             return None;
         }
         let (attempt, silence) = self.prober.fire(now);
-        if self.window.is_empty() && !self.lacks_credit(outbox) {
+        if !self.window.awaits_answer() && !self.lacks_credit(outbox) {
             self.drain();
             return None;
         }
@@ -49,29 +62,41 @@ impl Initiator {
             (0 | 1, _) => route.paths.proven(),
             _ => route.paths.explore(now),
         };
-        if let Some((psn, sent)) = oldest {
+        // A request for credit opens the PDC too, and adds nothing to an incast that has swallowed all else.
+        let knocks =
+            self.remote_id.is_none() && attempt < 3 && self.credit.as_ref().is_some_and(Credit::is_paced);
+        self.may_force = self.remote_id.is_none() && !knocks;
+        if let Some((psn, sent)) = oldest.filter(|_| !knocks) {
             let is_data = matches!(sent.content, Content::Data(_));
             // Some peers answer no probes, and none can before the PDC is established.
             if !is_data || self.remote_id.is_none() || (attempt >= 2 && silence >= cx.tuning.min_timeout) {
                 self.window.lose(psn, Cause::Timeout);
-                route.paths.on_lost(sent.entropy, now, route.rtt.smoothed());
+                self.may_force = true;
+                route.learn(sent.entropy, News::Lost, now);
                 cx.counters.timeouts += u64::from(is_data);
             }
         }
-        if self.remote_id.is_some() && self.phase != Phase::Closing {
-            self.enquire(entropy, outbox, cx);
+        if knocks || self.lacks_credit(outbox) {
+            self.ask_for_credit(if attempt == 0 { route.paths.proven() } else { entropy }, outbox, route, cx);
+        }
+        if self.remote_id.is_some() && self.phase != Phase::Closing && self.window.awaits_answer() {
+            self.enquire(entropy, cx);
+            if attempt == 0 && entropy != route.paths.proven() && cx.config.fabric.is_some() {
+                self.enquire(route.paths.proven(), cx);
+            }
         }
         None
     }
 
-    fn enquire(&mut self, entropy: u16, outbox: &Outbox, cx: &mut Context) {
-        if let Some(credit) = self.credit.as_ref().filter(|_| self.lacks_credit(outbox)) {
-            let payload = credit.target(outbox.backlog());
-            cx.reply(self.control(
-                entropy,
-                Control { ctl_type: ControlType::CREDIT_REQ, payload, ..Control::default() },
-            ));
-        }
+    pub fn ask_for_credit(&mut self, entropy: u16, outbox: &Outbox, route: &Route, cx: &mut Context) {
+        let (payload, psn) = (self.credit_target(outbox, route, cx), self.window.first());
+        cx.reply(self.control(
+            entropy,
+            Control { ctl_type: ControlType::CREDIT_REQ, psn, payload, ..Control::default() },
+        ));
+    }
+
+    fn enquire(&mut self, entropy: u16, cx: &mut Context) {
         let first = self.window.first();
         let Some(&front) = self.window.get(first) else { return };
         match (front.state, front.content) {

@@ -4,13 +4,13 @@ const PACKET: u64 = 4096;
 const BASE: Nanos = 100 * MICROSECOND;
 
 struct Flow {
-    nscc: Nscc,
+    nscc: HostWindow,
     now: Nanos,
 }
 
 impl Flow {
     fn new() -> Self {
-        let mut flow = Self { nscc: Nscc::new(PACKET, 4 << 20), now: 0 };
+        let mut flow = Self { nscc: HostWindow::new(PACKET, 4 << 20), now: 0 };
         flow.nscc.on_ack(0, Feedback { rtt: Some(BASE), ..<_>::default() });
         flow
     }

@@ -1,9 +1,10 @@
-//! The sender's window: one for all paths to a peer.
+//! NSCC for software endpoints.
 //!
 //! The rules are NSCC's. Their constants are a software endpoint's, which knows no link rate and
 //! usually sees no ECN: sustained delay stands in for marks, and the gains do not grow with the
 //! round trip.
 
+use super::Feedback;
 use crate::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 /// The queueing delay aimed for while no switch marks. It must clear the delay of batching.
@@ -20,20 +21,6 @@ const LEAST_DECREASE_FACTOR: f64 = 0.5;
 /// How long a mark proves that switches mark, a lowest round trip stands, and an idle window lasts.
 const MEMORY: Nanos = 5 * SECOND;
 
-/// What one ACK says.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Feedback {
-    /// Nominal bytes newly acknowledged.
-    pub bytes: u64,
-    /// Nominal bytes that were in flight before it.
-    pub in_flight: u64,
-    pub rtt: Option<Nanos>,
-    pub marked: bool,
-    /// The receiver's penalty, in 128ths.
-    pub penalty: u8,
-    pub restore: bool,
-}
-
 /// What was delivered and lost since `ends` was set, for quick adapt.
 #[derive(Default)]
 struct Period {
@@ -42,7 +29,7 @@ struct Period {
     lost: u64,
 }
 
-pub(crate) struct Nscc {
+pub(crate) struct HostWindow {
     window: f64,
     packet: f64,
     ceiling: f64,
@@ -63,7 +50,7 @@ pub(crate) struct Nscc {
     stale: u64,
 }
 
-impl Nscc {
+impl HostWindow {
     pub fn new(packet: u64, ceiling: u64) -> Self {
         let ceiling = ceiling.max(packet) as f64;
         Self {

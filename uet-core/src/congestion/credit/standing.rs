@@ -1,10 +1,10 @@
-//! The sender's side of receiver credit.
+//! Credit from a receiver that grants from a pool, as it consumes packets.
 
-use super::{from_units, to_units};
+use crate::congestion::{from_units, to_units};
 
-/// Cumulative bytes on one PDC. A packet pays once, however often it is sent, so that the receiver's
+/// A packet pays once, however often it is sent, so that the receiver's
 /// books balance after any loss and a trimmed packet never waits for a grant.
-pub(crate) struct Credit {
+pub(crate) struct StandingCredit {
     standing: u64,
     /// The most that is asked for at a time.
     horizon: u64,
@@ -12,7 +12,7 @@ pub(crate) struct Credit {
     granted: u64,
 }
 
-impl Credit {
+impl StandingCredit {
     pub fn new(standing: u64, horizon: u64) -> Self {
         Self { standing, horizon, spent: 0, granted: 0 }
     }
@@ -44,7 +44,7 @@ mod tests {
 
     #[test]
     fn a_sender_runs_ahead_of_grants_by_the_standing_credit() {
-        let mut credit = Credit::new(2048, 4096);
+        let mut credit = StandingCredit::new(2048, 4096);
         credit.spend(2048);
         assert!(!credit.allows());
         assert_eq!(credit.target(1 << 20), (2048 + 4096) / 256);

@@ -1,15 +1,22 @@
-//! Choosing entropy values towards one peer.
+//! Our way to choose a path.
 //!
 //! A value that delivered cleanly is reused for as many packets as it delivered (REPS), so each
 //! path is fed at the rate it drains. When there is none to reuse, the values are walked in turn,
-//! skipping those that are resting after congestion or loss.
+//! skipping those that are resting after congestion or loss. Where each packet is timed, a quick
+//! delivery earns more than one reuse and a slow one less, which evens out queues before they mark.
 
+use super::News;
 use crate::{Nanos, SECOND};
 use std::collections::VecDeque;
 
-const MAX_RECYCLED: usize = 32;
+/// Of each pair, the first is for spraying by burst and the second by packet.
+const MAX_RECYCLED: [usize; 2] = [32, 16];
 /// One choice in this many explores anyway, or an idle path would never be found.
-const EXPLORE_EVERY: u32 = 8;
+const EXPLORE_EVERY: [u32; 2] = [8, 256];
+/// The reuses lost for each round trip of lateness, and won for each of earliness. More would oscillate.
+const LATE_COST: f32 = 1.2;
+const EARLY_GAIN: f32 = 0.8;
+const MARK_COST: f32 = 0.1;
 /// When more values in a row than this are congested, the trouble is load and not placement.
 const CONGESTED_SKIPS: u16 = 2;
 /// A dead value is tried again at least this often, so that healing is noticed.
@@ -22,7 +29,7 @@ struct Trouble {
     strikes: u8,
 }
 
-pub(crate) struct Paths {
+pub(crate) struct Learning {
     count: u16,
     cursor: u16,
     choices: u32,
@@ -30,22 +37,31 @@ pub(crate) struct Paths {
     recycled: VecDeque<(u16, u16)>,
     /// By entropy value; empty until the first trouble.
     trouble: Vec<Trouble>,
-    proven: u16,
+    by_packet: bool,
+    /// The fraction of a reuse that has been earned.
+    carry: f32,
 }
 
-impl Paths {
-    pub fn new(count: u16, random: u32) -> Self {
-        let cursor = (random % u32::from(count)) as u16;
-        Self { count, cursor, choices: 0, recycled: VecDeque::new(), trouble: Vec::new(), proven: cursor }
+impl Learning {
+    pub fn new(count: u16, cursor: u16, by_packet: bool) -> Self {
+        Self {
+            count,
+            cursor,
+            choices: 0,
+            recycled: VecDeque::new(),
+            trouble: Vec::new(),
+            by_packet,
+            carry: 0.5,
+        }
     }
 
-    /// The value for the next burst. Follow it with [`Paths::spend`].
+    /// The value for the next burst. Follow it with [`Learning::spend`].
     pub fn choose(&mut self, now: Nanos) -> u16 {
         self.choices = self.choices.wrapping_add(1);
         while let Some(&(entropy, _)) = self.recycled.front() {
             if self.trouble_on(entropy).rest_until > now {
                 self.recycled.pop_front();
-            } else if self.choices.is_multiple_of(EXPLORE_EVERY) {
+            } else if self.choices.is_multiple_of(EXPLORE_EVERY[usize::from(self.by_packet)]) {
                 break;
             } else {
                 return entropy;
@@ -76,17 +92,30 @@ impl Paths {
         self.cursor
     }
 
-    /// The value that delivered last.
-    pub fn proven(&self) -> u16 {
-        self.proven
+    pub fn learn(&mut self, entropy: u16, news: News, now: Nanos, rtt: Nanos) {
+        match news {
+            News::Clean => self.on_clean(entropy),
+            News::Timed { lateness, marked } => {
+                self.on_delivery(entropy);
+                let cost = lateness * if lateness > 0.0 { LATE_COST } else { EARLY_GAIN }
+                    + if marked { MARK_COST } else { 0.0 };
+                self.carry += (1.0 - cost).clamp(0.0, 2.0);
+                while self.carry >= 1.0 {
+                    self.carry -= 1.0;
+                    self.on_clean(entropy);
+                }
+            }
+            News::Congested | News::Trimmed => self.on_congested(entropy, now, rtt),
+            News::Lost => self.on_lost(entropy, now, rtt),
+        }
     }
 
-    pub fn on_clean(&mut self, entropy: u16) {
+    fn on_clean(&mut self, entropy: u16) {
         self.on_delivery(entropy);
         match self.recycled.back_mut() {
             Some((last, packets)) if *last == entropy => *packets = (*packets + 1).min(128),
             _ => {
-                if self.recycled.len() == MAX_RECYCLED {
+                if self.recycled.len() >= MAX_RECYCLED[usize::from(self.by_packet)] {
                     self.recycled.pop_front();
                 }
                 self.recycled.push_back((entropy, 1));
@@ -95,14 +124,14 @@ impl Paths {
     }
 
     /// A packet got through, but marked, late or trimmed.
-    pub fn on_congested(&mut self, entropy: u16, now: Nanos, rtt: Nanos) {
+    fn on_congested(&mut self, entropy: u16, now: Nanos, rtt: Nanos) {
         self.on_delivery(entropy);
         let trouble = self.trouble_mut(entropy);
         trouble.rest_until = trouble.rest_until.max(now + 2 * rtt);
     }
 
     /// One loss may be chance, so the rest starts short and grows fourfold while losses go on.
-    pub fn on_lost(&mut self, entropy: u16, now: Nanos, rtt: Nanos) {
+    fn on_lost(&mut self, entropy: u16, now: Nanos, rtt: Nanos) {
         let trouble = self.trouble_mut(entropy);
         if trouble.strikes == 0 || trouble.rest_until <= now {
             trouble.strikes = (trouble.strikes + 1).min(12);
@@ -111,10 +140,13 @@ impl Paths {
     }
 
     fn on_delivery(&mut self, entropy: u16) {
-        self.proven = entropy;
         if let Some(trouble) = self.trouble.get_mut(usize::from(entropy)).filter(|it| it.strikes > 0) {
             *trouble = Trouble::default();
         }
+    }
+
+    pub fn is_usable(&self, entropy: u16, now: Nanos) -> bool {
+        self.by_packet && self.trouble_on(entropy).rest_until <= now
     }
 
     fn trouble_on(&self, entropy: u16) -> Trouble {
@@ -131,7 +163,7 @@ impl Paths {
 mod tests {
     use super::*;
 
-    fn send(paths: &mut Paths, now: Nanos, packets: usize) -> Vec<u16> {
+    fn send(paths: &mut Learning, now: Nanos, packets: usize) -> Vec<u16> {
         let mut one = || {
             let entropy = paths.choose(now);
             paths.spend(1);
@@ -142,14 +174,23 @@ mod tests {
 
     #[test]
     fn a_clean_value_is_reused_once_for_each_delivery() {
-        let mut paths = Paths::new(8, 0);
+        let mut paths = Learning::new(8, 0, false);
         [5, 5, 7].into_iter().for_each(|entropy| paths.on_clean(entropy));
         assert_eq!(send(&mut paths, 0, 5), [5, 5, 7, 1, 2]);
     }
 
     #[test]
+    fn a_quick_value_gains_traffic_from_a_slow_one() {
+        let mut paths = Learning::new(100, 0, true);
+        for (entropy, lateness) in [(50, -0.5), (60, 0.5)] {
+            (0..10).for_each(|_| paths.learn(entropy, News::Timed { lateness, marked: false }, 0, 100));
+        }
+        assert_eq!(send(&mut paths, 0, 19), [&[50; 14][..], &[60; 4], &[1]].concat());
+    }
+
+    #[test]
     fn a_congested_value_rests_unless_most_are() {
-        let mut paths = Paths::new(8, 0);
+        let mut paths = Learning::new(8, 0, false);
         paths.on_clean(2);
         paths.on_congested(2, 0, 50);
         assert!(!send(&mut paths, 99, 20).contains(&2));
@@ -160,7 +201,7 @@ mod tests {
 
     #[test]
     fn a_dead_value_is_tried_ever_less_and_taken_back_when_it_heals() {
-        let mut paths = Paths::new(4, 0);
+        let mut paths = Learning::new(4, 0, false);
         let mut tries = 0;
         for now in (0..1_000_000).step_by(100) {
             if send(&mut paths, now, 1) == [3] {
@@ -175,7 +216,7 @@ mod tests {
 
     #[test]
     fn when_all_look_dead_all_are_tried() {
-        let mut paths = Paths::new(4, 0);
+        let mut paths = Learning::new(4, 0, false);
         (0..4).for_each(|entropy| paths.on_lost(entropy, 0, 100));
         assert_eq!(send(&mut paths, 1, 4), [1, 2, 3, 0]);
     }

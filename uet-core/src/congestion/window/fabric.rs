@@ -1,0 +1,284 @@
+//! NSCC for known links that mark. The rules are the specification's, except where a constant says otherwise.
+
+use super::{Feedback, Loss};
+use crate::{Fabric, Nanos};
+
+/// Increases are in packets per round trip, on a network with this bandwidth-delay product.
+const REFERENCE_BDP: f64 = 150_000.0;
+const PROPORTIONAL_INCREASE: f64 = 3.5;
+const FAIR_INCREASE: f64 = 5.0;
+const PERIODIC_INCREASE: f64 = 0.15;
+/// Ours: a marked packet that met a short queue also earns some. Without it, flows that share a
+/// marking link never converge.
+const MARKED_INCREASE: f64 = 3.0;
+/// Ours: below this many packets the increases shrink with the window, or an incast would leap into trimming.
+const FULL_GAIN_PACKETS: f64 = 8.0;
+/// Ours: twice the specification's scale, from a quarter of a round trip of delay rather than none,
+/// so that a link is refilled soon after other flows end.
+const FAST_INCREASE: f64 = 0.6;
+const NO_QUEUE: f64 = 0.25;
+/// Ours: half the specification's, which empties the queue when all flows cut at once.
+const DECREASE_GAIN: f64 = 0.4;
+const LEAST_DECREASE_FACTOR: f64 = 0.5;
+/// Quick adapt fires when less than this part of the largest window got through.
+const POOR_DELIVERY: f64 = 1.0 / 8.0;
+
+/// Ours: the specification stops at one packet, which overflows any queue in a large incast. Below
+/// two packets the window moves by small factors, and below one it is kept by pausing between packets.
+mod sparse {
+    pub const BELOW_PACKETS: f64 = 2.0;
+    pub const LEAST_PACKETS: f64 = 1.0 / 32.0;
+    /// Growth for each packet delivered: in all cases, on an empty path, and when there is no queue at all.
+    pub const GROWTH: [f64; 3] = [0.02, 0.1, 1.0];
+    /// Packets added as well, which favours the smallest windows.
+    pub const FAIR_PACKETS: f64 = 0.005;
+    /// The cut for a loss, times the number in a row.
+    pub const CUT: f64 = 0.05;
+    pub const LEAST_FACTOR: f64 = 0.6;
+}
+
+/// Bytes and nanoseconds.
+pub(crate) struct FabricWindow {
+    window: f64,
+    packet: f64,
+    ceiling: f64,
+    /// What an increase of one packet is scaled to.
+    gain: f64,
+    trims: bool,
+    target: f64,
+    configured_rtt: f64,
+    base_rtt: f64,
+    average_delay: f64,
+    /// Bytes acknowledged in a row that met no queue.
+    unqueued: f64,
+    losses_in_a_row: f64,
+    last_decrease: Nanos,
+    last_sent: Nanos,
+    saved_window: Option<f64>,
+    quick: QuickAdapt,
+}
+
+#[derive(Default)]
+struct QuickAdapt {
+    period_ends: Option<Nanos>,
+    delivered: f64,
+    has_cause: bool,
+    /// Bytes sent before it last fired, whose bad news is old.
+    stale: u64,
+}
+
+impl FabricWindow {
+    pub fn new(fabric: &Fabric, packet: u64, ceiling: u64) -> Self {
+        let (ceiling, rtt) = (ceiling.max(packet) as f64, fabric.base_rtt as f64);
+        Self {
+            window: ceiling,
+            packet: packet as f64,
+            ceiling,
+            gain: packet as f64 * fabric.bdp() as f64 / REFERENCE_BDP,
+            trims: fabric.trims,
+            target: if fabric.trims { 0.75 * rtt } else { rtt },
+            configured_rtt: rtt,
+            base_rtt: rtt,
+            average_delay: 0.0,
+            unqueued: 0.0,
+            losses_in_a_row: 0.0,
+            last_decrease: 0,
+            last_sent: 0,
+            saved_window: None,
+            quick: QuickAdapt::default(),
+        }
+    }
+
+    pub fn window(&self) -> u64 {
+        self.window as u64
+    }
+
+    pub fn allows(&self, now: Nanos, in_flight: u64) -> bool {
+        match self.release_time() {
+            Some(release) => in_flight == 0 && release <= now,
+            None => in_flight as f64 + self.packet <= self.window,
+        }
+    }
+
+    pub fn release_time(&self) -> Option<Nanos> {
+        let gap = || (self.base_rtt + self.target) * self.packet / self.window;
+        (self.window < self.packet).then(|| self.last_sent + gap() as Nanos)
+    }
+
+    pub fn on_transmit(&mut self, now: Nanos) {
+        self.last_sent = now;
+    }
+
+    pub fn on_ack(&mut self, now: Nanos, ack: Feedback) {
+        let (bytes, share) = (ack.bytes as f64, self.share(ack.bytes));
+        self.quick.delivered += bytes;
+        self.quick.stale = self.quick.stale.saturating_sub(ack.bytes);
+        if ack.penalty > 0 {
+            self.saved_window.get_or_insert(self.window);
+            self.scale(1.0 - share * f64::from(ack.penalty) / 128.0);
+        } else if ack.restore {
+            self.window = self.saved_window.take().unwrap_or(self.window);
+        }
+        let Some(rtt) = ack.rtt.map(|rtt| rtt as f64) else { return };
+        self.base_rtt = self.base_rtt.min(rtt.max(1.0));
+        let delay = rtt - self.base_rtt;
+        // Late but unmarked is one slow path, or a queue that has since drained.
+        let drained = !ack.marked && delay > self.target;
+        self.average(share, if drained { self.base_rtt / 4.0 } else { delay });
+        self.quick.has_cause |= delay > 4.0 * self.target;
+        if self.adapt_quickly(now, ack.marked, ack.in_flight.saturating_sub(ack.bytes)) {
+            return;
+        }
+        self.losses_in_a_row = 0.0;
+        let room = 1.0 - delay / self.target;
+        if self.is_sparse() {
+            let [always, on_empty_path, with_no_queue] = sparse::GROWTH;
+            let growth = always
+                + sparse::FAIR_PACKETS * self.packet / self.window
+                + on_empty_path * if drained { 1.0 } else { room.max(-0.5) }
+                + if room > 0.9 { with_no_queue } else { 0.0 };
+            return self.scale(1.0 + share * growth);
+        }
+        let packet = self.gain * (self.window / self.packet / FULL_GAIN_PACKETS).min(1.0) / self.window;
+        let growth = match (ack.marked, room > 0.0) {
+            (true, false) => {
+                self.decrease(now);
+                0.0
+            }
+            (true, true) => MARKED_INCREASE * room * packet,
+            (false, false) => FAIR_INCREASE * packet,
+            (false, true) => {
+                self.unqueued =
+                    if delay < NO_QUEUE * self.configured_rtt { self.unqueued + bytes } else { 0.0 };
+                if self.unqueued > self.window {
+                    FAST_INCREASE
+                } else {
+                    PROPORTIONAL_INCREASE * room * packet
+                }
+            }
+        };
+        // A window that is not used has not been tested.
+        if ack.penalty == 0 && ack.in_flight as f64 + FULL_GAIN_PACKETS * self.packet >= self.window {
+            self.scale(1.0 + share * (growth + PERIODIC_INCREASE * packet));
+        }
+    }
+
+    pub fn on_loss(&mut self, now: Nanos, loss: Loss) {
+        self.unqueued = 0.0;
+        self.quick.stale = self.quick.stale.saturating_sub(loss.size);
+        if loss.trimmed {
+            self.average(self.share(loss.size), self.configured_rtt);
+        }
+        // Where queues trim, a packet that vanishes points to a dead link and not to load.
+        self.quick.has_cause |= loss.trimmed || !self.trims;
+        if self.adapt_quickly(now, true, loss.in_flight) {
+            return;
+        }
+        if !self.is_sparse() {
+            self.window = (self.window - loss.size as f64).max(self.packet);
+        } else if loss.in_flight == 0 {
+            self.losses_in_a_row += 1.0;
+            self.scale((1.0 - sparse::CUT * self.losses_in_a_row).max(sparse::LEAST_FACTOR));
+        }
+    }
+
+    fn is_sparse(&self) -> bool {
+        self.window < sparse::BELOW_PACKETS * self.packet
+    }
+
+    /// The part of a round trip's feedback that these bytes are.
+    fn share(&self, bytes: u64) -> f64 {
+        (bytes as f64 / self.window).min(1.0)
+    }
+
+    fn average(&mut self, share: f64, delay: f64) {
+        self.average_delay += share / 2.0 * (delay - self.average_delay);
+    }
+
+    fn scale(&mut self, factor: f64) {
+        self.window = (self.window * factor).clamp(sparse::LEAST_PACKETS * self.packet, self.ceiling);
+    }
+
+    /// Drops the window to what was delivered, if that was little. Returns whether the signal is spent.
+    fn adapt_quickly(&mut self, now: Nanos, is_bad_news: bool, in_flight: u64) -> bool {
+        if is_bad_news && self.quick.stale > 0 {
+            return true;
+        }
+        if self.quick.period_ends.is_some_and(|ends| now < ends) {
+            return false;
+        }
+        let period_ends = Some(now + (self.base_rtt + self.target) as Nanos);
+        let ended = std::mem::replace(&mut self.quick, QuickAdapt { period_ends, ..<_>::default() });
+        let was_poor = ended.delivered < (POOR_DELIVERY * self.ceiling).min(self.window / 2.0);
+        let fires = ended.period_ends.is_some() && ended.has_cause && was_poor && !self.is_sparse();
+        self.quick.stale = if fires { in_flight } else { ended.stale };
+        if fires {
+            self.window = ended.delivered.max(self.packet);
+        }
+        fires
+    }
+
+    fn decrease(&mut self, now: Nanos) {
+        self.unqueued = 0.0;
+        if self.average_delay > self.target && (now - self.last_decrease) as f64 > self.base_rtt {
+            self.scale(
+                (1.0 - DECREASE_GAIN * (1.0 - self.target / self.average_delay)).max(LEAST_DECREASE_FACTOR),
+            );
+            self.last_decrease = now;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PACKET: u64 = 4000;
+    const RTT: Nanos = 12_000;
+
+    fn window_of(packets: f64) -> FabricWindow {
+        let window = FabricWindow::new(&Fabric::new(100_000_000_000, RTT), PACKET, 225_000);
+        FabricWindow { window: packets * PACKET as f64, ..window }
+    }
+
+    /// The change, in packets, that a window of 20 sees over its first round trip of such ACKs.
+    fn change(delay: Nanos, marked: bool) -> f64 {
+        let mut window = FabricWindow { average_delay: delay as f64, ..window_of(20.0) };
+        let ack = Feedback {
+            bytes: PACKET,
+            in_flight: 20 * PACKET,
+            rtt: Some(RTT + delay),
+            marked,
+            ..<_>::default()
+        };
+        (0..20).for_each(|_| window.on_ack(2 * RTT, ack));
+        window.window / PACKET as f64 - 20.0
+    }
+
+    #[test]
+    fn only_a_mark_with_delay_shrinks_the_window() {
+        assert!((3.0..4.0).contains(&change(0, false)) && (4.0..5.5).contains(&change(RTT, false)));
+        assert!((1.0..2.0).contains(&change(RTT * 3 / 8, true)));
+        assert!((-4.0..-3.5).contains(&change(RTT * 3 / 2, true)));
+    }
+
+    #[test]
+    fn heavy_trimming_takes_it_to_one_packet_at_once_and_then_below() {
+        let mut window = window_of(50.0);
+        let trim = |in_flight| Loss { size: PACKET, in_flight, rtt: RTT, trimmed: true };
+        [0, 2 * RTT].into_iter().for_each(|now| window.on_loss(now, trim(PACKET)));
+        assert_eq!((window.window(), window.release_time()), (PACKET, None));
+        (0..30).for_each(|_| window.on_loss(3 * RTT, trim(0)));
+        window.on_transmit(0);
+        let release = 32 * (RTT + RTT * 3 / 4);
+        assert!(!window.allows(release - 1, 0) && window.allows(release, 0) && !window.allows(release, 1));
+    }
+
+    #[test]
+    fn a_dead_link_costs_only_the_packets_it_lost() {
+        let mut window = window_of(50.0);
+        let loss = Loss { size: PACKET, in_flight: 0, rtt: RTT, trimmed: false };
+        [0, 2 * RTT, 4 * RTT].into_iter().for_each(|now| window.on_loss(now, loss));
+        assert_eq!(window.window(), 47 * PACKET);
+    }
+}

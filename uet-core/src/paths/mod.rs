@@ -1,0 +1,100 @@
+//! Choosing entropy values towards one peer.
+
+mod learning;
+mod reference;
+
+use crate::{Config, Nanos, Spraying};
+use learning::Learning;
+use reference::{Bitmap, Reps, Walk};
+
+/// What became of a packet, as far as its path is concerned.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum News {
+    Clean,
+    /// It arrived, this many round trips later than the average packet does, or earlier if negative.
+    Timed {
+        lateness: f32,
+        marked: bool,
+    },
+    /// It was marked, or much later than the others.
+    Congested,
+    Trimmed,
+    Lost,
+}
+
+enum Policy {
+    Learning(Learning),
+    Oblivious(Walk),
+    Bitmap(Bitmap),
+    Reps(Reps),
+    Single(u16),
+}
+
+pub(crate) struct Paths {
+    policy: Policy,
+    proven: u16,
+    is_proven: bool,
+}
+
+impl Paths {
+    pub fn new(config: &Config, random: u32) -> Self {
+        let (count, first) = (config.entropies, (random % u32::from(config.entropies)) as u16);
+        let policy = match config.spraying {
+            Spraying::Adaptive => Policy::Learning(Learning::new(count, first, config.fabric.is_some())),
+            Spraying::Oblivious => Policy::Oblivious(Walk::new(count, first)),
+            Spraying::Bitmap => Policy::Bitmap(Bitmap::new(Walk::new(count, first))),
+            Spraying::Reps => Policy::Reps(Reps::new(Walk::new(count, first))),
+            Spraying::Single => Policy::Single(first),
+        };
+        Self { policy, proven: first, is_proven: false }
+    }
+
+    /// The value for the next burst. Follow it with [`Paths::spend`]. `is_tail`: it had better not be lost.
+    pub fn choose(&mut self, now: Nanos, is_tail: bool) -> u16 {
+        match &mut self.policy {
+            Policy::Learning(policy) if is_tail && self.is_proven && policy.is_usable(self.proven, now) => {
+                self.proven
+            }
+            Policy::Learning(policy) => policy.choose(now),
+            Policy::Reps(policy) => policy.choose(now),
+            _ => self.explore(now),
+        }
+    }
+
+    /// A burst of this many packets has left.
+    pub fn spend(&mut self, packets: u16) {
+        if let Policy::Learning(policy) = &mut self.policy {
+            policy.spend(packets);
+        }
+    }
+
+    /// A value that has not been used lately.
+    pub fn explore(&mut self, now: Nanos) -> u16 {
+        match &mut self.policy {
+            Policy::Learning(policy) => policy.explore(now),
+            Policy::Oblivious(walk) | Policy::Reps(Reps { walk, .. }) => walk.step(),
+            Policy::Bitmap(policy) => policy.choose(),
+            Policy::Single(entropy) => *entropy,
+        }
+    }
+
+    /// The last value on which a packet and its answer both travelled, and in good time.
+    pub fn proven(&self) -> u16 {
+        self.proven
+    }
+
+    pub fn on_answer(&mut self, entropy: u16) {
+        (self.proven, self.is_proven) = (entropy, true);
+    }
+
+    pub fn learn(&mut self, entropy: u16, news: News, now: Nanos, rtt: Nanos) {
+        let is_clean = matches!(news, News::Clean | News::Timed { marked: false, .. });
+        match &mut self.policy {
+            Policy::Learning(policy) => policy.learn(entropy, news, now, rtt),
+            Policy::Bitmap(policy) if !is_clean => policy.flag(entropy),
+            Policy::Reps(policy) if is_clean => policy.recycle(entropy),
+            Policy::Reps(policy) if news == News::Lost => policy.freeze(now, rtt),
+            _ => {}
+        }
+    }
+}

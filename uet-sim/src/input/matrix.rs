@@ -1,0 +1,219 @@
+//! `.cm` files: flows, triggers and failed links.
+
+use super::{Line, Settings, decode, lines};
+use crate::error::{Error, Result};
+use crate::frame::Framing;
+use crate::traffic::{Flow, Kind, LARGEST_FLOW, MAX_FLOWS};
+use crate::triggers::{Firing, Trigger};
+use crate::{LATEST, MICROSECOND, Topology, Traffic, ideal};
+use rustc_hash::FxHashMap;
+use std::ops::RangeInclusive;
+
+const ANY: RangeInclusive<u64> = 0..=u64::MAX;
+const HEADER: &[(&str, RangeInclusive<u64>)] = &[
+    ("Nodes", ANY),
+    ("Connections", 1..=MAX_FLOWS),
+    ("Triggers", 0..=MAX_FLOWS),
+    ("Failures", 0..=MAX_FLOWS),
+];
+const FLOW_KEYWORDS: [&str; 8] =
+    ["size", "start", "trigger", "id", "send_done_trigger", "recv_done_trigger", "prio", "msg"];
+
+/// A trigger, from its first mention on.
+struct Mention {
+    id: u64,
+    line: usize,
+    firing: Option<Firing>,
+    waiting: Vec<u32>,
+}
+
+struct Reader<'a> {
+    topology: &'a Topology,
+    flows: Vec<Flow>,
+    flow_lines: Vec<usize>,
+    /// The line of each flow id.
+    ids: FxHashMap<u64, usize>,
+    mentions: Vec<Mention>,
+    trigger_indices: FxHashMap<u64, u32>,
+    dead_links: Vec<u32>,
+}
+
+impl Traffic {
+    /// Reads the contents of one of htsim's `.cm` files.
+    pub fn parse(bytes: &[u8], topology: &Topology) -> Result<Self> {
+        let (text, mut header) = (decode(bytes), Settings::new(HEADER));
+        let (flows, flow_lines, ids, mentions, trigger_indices, dead_links) = <_>::default();
+        let mut reader = Reader { topology, flows, flow_lines, ids, mentions, trigger_indices, dead_links };
+        for mut line in lines(&text) {
+            if let Some((from, rest)) = line.rest.split_once("->") {
+                reader.flow(Line { rest: from.trim(), ..line }, Line { rest: rest.trim(), ..line })?;
+                continue;
+            }
+            match line.word().unwrap_or_default() {
+                "trigger" => reader.trigger(line)?,
+                "failure" => reader.failure(line)?,
+                keyword if header.read(keyword, &mut line)? => {
+                    if let Some(nodes) = header.get("Nodes").filter(|&nodes| nodes != topology.hosts.into()) {
+                        return Err(
+                            line.error(format!("Nodes is {nodes}, but the topology has {}", topology.hosts))
+                        );
+                    }
+                }
+                keyword => {
+                    return Err(line.unknown(
+                        keyword,
+                        &format!("{}, a flow such as 0->1, a trigger or a failure", header.names()),
+                    ));
+                }
+            }
+        }
+        header.require("Nodes", 1).and(header.require("Connections", 1))?;
+        let triggers = reader.mentions.iter().filter(|it| it.firing.is_some()).count();
+        for (name, found) in [
+            ("Connections", reader.flows.len()),
+            ("Triggers", triggers),
+            ("Failures", reader.dead_links.len()),
+        ] {
+            if let Some(stated) = header.get(name).filter(|&stated| stated != found as u64) {
+                return Err(header.blame(
+                    name,
+                    1,
+                    format!("{name} is {stated}, but the file has {found}: is it cut short?"),
+                ));
+            }
+        }
+        reader.finish()
+    }
+}
+
+impl Reader<'_> {
+    fn flow(&mut self, mut source: Line, mut line: Line) -> Result<()> {
+        let hosts = 0..=u64::from(self.topology.hosts) - 1;
+        let (from, to) = (
+            source.number("the source", hosts.clone())? as u32,
+            line.number("the destination", hosts)? as u32,
+        );
+        source.end()?;
+        if from == to {
+            return Err(line.error(format!("host {from} sends to itself, which never enters the fabric")));
+        }
+        if self.flows.len() as u64 == MAX_FLOWS {
+            return Err(line.error(format!("there are more flows than the limit of {MAX_FLOWS}")));
+        }
+        let mut values = [None; FLOW_KEYWORDS.len()];
+        while let Some(keyword) = line.word() {
+            let index = FLOW_KEYWORDS
+                .iter()
+                .position(|&it| it == keyword)
+                .ok_or_else(|| line.unknown(keyword, &FLOW_KEYWORDS.join(", ")))?;
+            let value = match keyword {
+                "size" => line.number(keyword, 0..=LARGEST_FLOW),
+                // As in htsim, a fraction is cut off.
+                "start" => line.rounded("start, in microseconds,", 0..=LATEST / MICROSECOND, f64::floor),
+                _ => line.number(keyword, ANY),
+            }?;
+            if values[index].replace(value).is_some() {
+                return Err(line.error(format!("{keyword} is given twice")));
+            }
+        }
+        let [size, start, trigger, id, on_sent, on_received, ..] = values;
+        let size = size.ok_or_else(|| line.error("the flow has no size"))?;
+        if start.is_some() == trigger.is_some() {
+            return Err(line.error("a flow needs either start or trigger, and not both"));
+        }
+        if let Some(first) = id.and_then(|id| self.ids.insert(id, line.number)) {
+            return Err(line.error(format!("the flow on line {first} has the same id")));
+        }
+        let [trigger, on_sent, on_received] =
+            [trigger, on_sent, on_received].map(|id| Some(self.mention(id?, &line)));
+        trigger
+            .into_iter()
+            .for_each(|index| self.mentions[index as usize].waiting.push(self.flows.len() as u32));
+        self.flows.push(Flow {
+            from,
+            to,
+            size,
+            start: start.map(|start| start * MICROSECOND),
+            on_received,
+            on_sent,
+        });
+        self.flow_lines.push(line.number);
+        Ok(())
+    }
+
+    fn mention(&mut self, id: u64, line: &Line) -> u32 {
+        *self.trigger_indices.entry(id).or_insert_with(|| {
+            self.mentions.push(Mention { id, line: line.number, firing: None, waiting: Vec::new() });
+            self.mentions.len() as u32 - 1
+        })
+    }
+
+    fn trigger(&mut self, mut line: Line) -> Result<()> {
+        let (mut id, mut kind, mut count) = (None, None, None);
+        while let Some(word) = line.word() {
+            match word {
+                "id" => id = Some(line.number(word, ANY)?),
+                "count" => count = Some(line.number(word, 1..=2 * MAX_FLOWS)? as u32),
+                "oneshot" | "multishot" | "barrier" if kind.is_none() => kind = Some(word),
+                _ => return Err(line.unknown(word, "id, and one of oneshot, multishot and barrier count")),
+            }
+        }
+        let (id, firing) = match (id, kind, count) {
+            (Some(id), Some("oneshot"), None) => (id, Firing::After(1)),
+            (Some(id), Some("multishot"), None) => (id, Firing::OneByOne),
+            (Some(id), Some("barrier"), Some(count)) => (id, Firing::After(count)),
+            _ => {
+                return Err(
+                    line.error("write 'trigger id K' and then oneshot, multishot or 'barrier count C'")
+                );
+            }
+        };
+        let index = self.mention(id, &line);
+        match self.mentions[index as usize].firing.replace(firing) {
+            Some(_) => Err(line.error(format!("trigger {id} is defined twice"))),
+            None => Ok(()),
+        }
+    }
+
+    fn failure(&mut self, mut line: Line) -> Result<()> {
+        const FORM: &str =
+            "write 'failure switch_type AGG switch_id S link_id L', on a fabric of three tiers";
+        let uplinks = u64::from(self.topology.tiers.get(2).ok_or_else(|| line.error(FORM))?.uplinks);
+        let (mut switch, mut link) = (None, None);
+        while let Some(word) = line.word() {
+            match word {
+                "switch_type" if line.word() == Some("agg") => {}
+                "switch_id" => switch = Some(line.number(word, 0..=self.topology.links(2) / uplinks - 1)?),
+                "link_id" => link = Some(line.number(word, 0..=uplinks - 1)?),
+                _ => return Err(line.error(FORM)),
+            }
+        }
+        let (switch, link) = switch.zip(link).ok_or_else(|| line.error(FORM))?;
+        self.dead_links.push((switch * uplinks + link) as u32);
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Traffic> {
+        let trigger = |it: &Mention| match it.firing {
+            Some(firing) => Ok(Trigger { firing, waiting: it.waiting.clone() }),
+            None => Err(Error::at(
+                it.line,
+                format!("trigger {0} is not defined: add 'trigger id {0} oneshot'", it.id),
+            )),
+        };
+        let triggers = self.mentions.iter().map(trigger).collect::<Result<Vec<_>>>()?;
+        let releases = ideal::releases(self.topology, Framing::new(<_>::default()), &self.flows, &triggers);
+        if let Some(stuck) = releases.iter().position(Option::is_none) {
+            let id =
+                self.mentions.iter().find(|it| it.waiting.contains(&(stuck as u32))).map_or(0, |it| it.id);
+            let cause =
+                format!("trigger {id} can never start this flow: too few flows that do start signal it");
+            return Err(Error::at(self.flow_lines[stuck], cause));
+        }
+        Ok(Traffic {
+            hosts: self.topology.hosts,
+            kind: Kind::Flows { flows: self.flows, triggers },
+            dead_links: self.dead_links,
+        })
+    }
+}

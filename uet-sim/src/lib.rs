@@ -1,0 +1,54 @@
+//! A deterministic, packet-level simulator of Clos fabrics. Its hosts run `uet-core` and exchange
+//! real header bytes, and its collectives are `uet-collective`'s schedules.
+//!
+//! ```
+//! use uet_sim::{Pattern, Scenario, Topology, Traffic};
+//!
+//! let topology = Topology::fat_tree(16)?;
+//! let traffic = Traffic::pattern(Pattern::Incast, 16, 100_000, &topology, 1)?;
+//! let report = Scenario::new(topology, traffic).run(|_| {})?;
+//! assert_eq!(report.completed(), 15);
+//! # Ok::<(), uet_sim::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod agenda;
+mod dice;
+mod error;
+mod frame;
+mod hosts;
+mod ideal;
+mod input;
+mod network;
+mod payloads;
+mod port;
+mod report;
+mod scenario;
+mod simulation;
+mod topology;
+mod traffic;
+mod triggers;
+mod workload;
+
+pub use error::Error;
+pub use report::{Losses, Report};
+pub use scenario::{LinkFault, Overflow, Scenario, Software};
+pub use topology::Topology;
+pub use traffic::{Pattern, Traffic};
+
+/// Simulated time. A byte takes 80 of these at 100 Gb/s.
+type Picos = u64;
+
+const NANOSECOND: Picos = 1000;
+const MICROSECOND: Picos = 1_000_000;
+/// The latest time that an input may name: 1,000 s.
+const LATEST: Picos = 1_000_000_000 * MICROSECOND;
+
+fn picos(time: std::time::Duration) -> Picos {
+    time.as_nanos().saturating_mul(NANOSECOND.into()).min(LATEST.into()) as Picos
+}
+
+fn microseconds(time: Picos) -> f64 {
+    time as f64 / MICROSECOND as f64
+}

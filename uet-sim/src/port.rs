@@ -1,0 +1,112 @@
+//! A switch's output port: control before data, ECN on the way out, and trimming or dropping when full.
+
+use crate::dice::Dice;
+use crate::frame::{Frame, SHORTEST};
+use std::collections::VecDeque;
+use uet_core::Trim;
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// The data queue, counting a frame that is being sent. The control queue holds twice as much.
+    pub queue: u64,
+    /// Marking rises from never to always between these.
+    pub marking: Option<(u64, u64)>,
+    /// What a trimmed frame says, if the port trims.
+    pub trim: Option<Trim>,
+}
+
+/// What became of the frame that there was no room for.
+#[derive(Debug)]
+pub(crate) enum Casualty {
+    Trimmed,
+    Dropped(Frame),
+}
+
+#[derive(Default)]
+pub(crate) struct Queues {
+    data: VecDeque<Frame>,
+    control: VecDeque<Frame>,
+    pub data_bytes: u64,
+    control_bytes: u64,
+    sending: Option<Frame>,
+}
+
+impl Queues {
+    pub fn is_idle(&self) -> bool {
+        self.sending.is_none()
+    }
+
+    pub fn push(&mut self, mut frame: Frame, limits: &Limits, dice: &mut Dice) -> Option<Casualty> {
+        if frame.is_control {
+            if self.control_bytes + u64::from(frame.size) > 2 * limits.queue {
+                return Some(Casualty::Dropped(frame));
+            }
+            self.control_bytes += u64::from(frame.size);
+            self.control.push_back(frame);
+            return None;
+        }
+        let with_it = self.data_bytes + u64::from(frame.size);
+        if with_it <= limits.queue {
+            self.data_bytes = with_it;
+            self.data.push_back(frame);
+            return None;
+        }
+        // A coin chooses between it and the newest, or flows in lockstep would always lose the same race.
+        let makes_room = |newest: &&mut Frame| with_it - u64::from(newest.size) <= limits.queue;
+        if let Some(newest) = self.data.back_mut().filter(makes_room).filter(|_| dice.below(2) == 0) {
+            self.data_bytes = with_it - u64::from(newest.size);
+            std::mem::swap(newest, &mut frame);
+        }
+        if limits.trim.is_none() {
+            return Some(Casualty::Dropped(frame));
+        }
+        let header = Frame { size: SHORTEST as u16, is_control: true, trim: limits.trim, ..frame };
+        self.push(header, limits, dice).or(Some(Casualty::Trimmed))
+    }
+
+    /// Starts on the next frame, and returns its size.
+    pub fn start(&mut self) -> Option<u16> {
+        self.sending = self.control.pop_front().or_else(|| self.data.pop_front());
+        self.sending.map(|frame| frame.size)
+    }
+
+    /// The frame that has just been sent, marked according to what it leaves behind.
+    pub fn finish(&mut self, limits: &Limits, dice: &mut Dice) -> Option<Frame> {
+        let mut frame = self.sending.take()?;
+        *if frame.is_control { &mut self.control_bytes } else { &mut self.data_bytes } -=
+            u64::from(frame.size);
+        if let Some((never, always)) = limits.marking.filter(|it| !frame.is_control && self.data_bytes > it.0)
+        {
+            frame.marked |= dice.below(always - never) < self.data_bytes - never;
+        }
+        Some(frame)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DATA: Frame =
+        Frame { body: 0, to: 0, flow: 0, size: 1000, is_control: false, marked: false, trim: None };
+
+    #[test]
+    fn overflow_is_trimmed_and_overtakes_and_marks_follow_the_queue_behind() {
+        let limits = Limits { queue: 4000, marking: Some((1000, 2000)), trim: Some(Trim::Fabric) };
+        let (mut queues, dice) = (Queues::default(), &mut Dice::new(0));
+        assert_eq!((0..5).filter_map(|_| queues.push(DATA, &limits, dice)).count(), 1);
+        let sent: Vec<_> = std::iter::from_fn(|| queues.start().and_then(|_| queues.finish(&limits, dice)))
+            .map(|it| (it.size, it.marked))
+            .collect();
+        assert_eq!(sent, [(84, false), (1000, true), (1000, true), (1000, false), (1000, false)]);
+    }
+
+    #[test]
+    fn without_trimming_the_arrival_or_the_newest_is_dropped() {
+        let limits = Limits { queue: 1000, marking: None, trim: None };
+        let (mut queues, dice) = (Queues::default(), &mut Dice::new(0));
+        let dropped_itself = |&body: &u32| matches!(queues.push(Frame { body, ..DATA }, &limits, dice), Some(Casualty::Dropped(it)) if it.body == body);
+        assert!((400..600).contains(&(0..1000).filter(dropped_itself).count()));
+    }
+}

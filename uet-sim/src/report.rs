@@ -1,0 +1,72 @@
+//! What came of a run.
+
+use crate::Picos;
+use uet_core::Counters;
+
+/// Frames that did not arrive whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Losses {
+    /// Cut to their headers by a full queue.
+    pub trimmed: u64,
+    /// Discarded by a full queue.
+    pub dropped: u64,
+    /// Lost on a dead or lossy link.
+    pub lost: u64,
+    /// Discarded by a software host's full socket.
+    pub overflowed: u64,
+}
+
+/// The results of a run. Times are microseconds from its start.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Report {
+    /// How many flows there were. In a collective, each rank counts as one.
+    pub flows: usize,
+    /// When each of those that completed did, in order. A flow completes when its sender has the last ACK.
+    pub finish_us: Vec<f64>,
+    /// Why the first of the others failed.
+    pub failure: Option<String>,
+    /// A time that no transport could beat.
+    pub ideal_us: f64,
+    /// The round trip of a full packet over the longest path, with no queue.
+    pub base_rtt_us: f64,
+    /// Summed over hosts.
+    pub counters: Counters,
+    /// What the fabric did to frames.
+    pub losses: Losses,
+    /// The most bytes of data that a switch port held.
+    pub deepest_queue: u64,
+}
+
+impl Report {
+    /// How many flows completed.
+    pub fn completed(&self) -> usize {
+        self.finish_us.len()
+    }
+
+    /// When this part of the completed flows had: 0 gives the first and 1 the last.
+    pub fn quantile_us(&self, part: f64) -> Option<f64> {
+        let rank = (part.clamp(0.0, 1.0) * self.completed() as f64).ceil() as usize;
+        self.finish_us.get(rank.saturating_sub(1)).copied()
+    }
+}
+
+/// The flows that have ended so far.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub finishes: Vec<Picos>,
+    pub first_failure: Option<String>,
+    failed: usize,
+}
+
+impl Tally {
+    pub fn ended(&self) -> usize {
+        self.finishes.len() + self.failed
+    }
+
+    pub fn fail(&mut self, cause: String) {
+        self.failed += 1;
+        self.first_failure.get_or_insert(cause);
+    }
+}

@@ -1,0 +1,181 @@
+//! Everything that decides a run.
+
+use crate::error::{Error, Result};
+use crate::frame::{FRAMING, Framing, PAYLOAD};
+use crate::traffic::Kind;
+use crate::{NANOSECOND, Picos, Report, Topology, Traffic, picos, simulation};
+use std::time::Duration;
+use uet_core::{Config, Congestion, Fabric, Spraying};
+
+/// The most payload that a verified run may hold.
+const MOST_VERIFIED: u64 = 2 << 30;
+
+/// What a switch does with a packet that its queue has no room for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Overflow {
+    /// It forwards the header, with priority. Queues hold one bandwidth-delay product.
+    Trim,
+    /// It discards it. Queues hold five.
+    Drop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fault {
+    Dies(Picos),
+    Loses(f64),
+}
+
+/// A fault of both directions of one of [`Topology::core_links`]. Routing never learns of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LinkFault {
+    pub(crate) link: u32,
+    pub(crate) fault: Fault,
+}
+
+impl LinkFault {
+    /// From `at` on, the link loses everything.
+    pub fn dies(link: u32, at: Duration) -> Self {
+        Self { link, fault: Fault::Dies(picos(at)) }
+    }
+
+    /// The link loses each frame with this chance, from 0 to 1.
+    pub fn loses(link: u32, chance: f64) -> Self {
+        Self { link, fault: Fault::Loses(chance) }
+    }
+}
+
+/// Hosts that are processes with sockets, and so run the `host` profile.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Software {
+    /// A host reads its socket and sends only this often.
+    pub batch: Duration,
+    /// It does not run at all for this long,
+    pub pause: Duration,
+    /// once in this long.
+    pub pause_every: Duration,
+    /// The bytes that can wait in its socket.
+    pub socket_buffer: u64,
+}
+
+impl Default for Software {
+    fn default() -> Self {
+        let [batch, pause, pause_every] = [20, 2000, 20_000].map(Duration::from_micros);
+        Self { batch, pause, pause_every, socket_buffer: 3 << 20 }
+    }
+}
+
+/// A fabric, its traffic and its hosts' settings. Start from [`Scenario::new`] and assign to the fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Scenario {
+    /// The fabric.
+    pub topology: Topology,
+    /// What the hosts do.
+    pub traffic: Traffic,
+    /// Which signals limit senders. With credit, ports that face hosts do not mark.
+    pub congestion: Congestion,
+    /// How senders choose paths.
+    pub spraying: Spraying,
+    /// What full queues do.
+    pub overflow: Overflow,
+    /// Whether switches mark.
+    pub ecn: bool,
+    /// How many links run at a quarter of their rate, chosen as htsim does.
+    pub degraded_links: u32,
+    /// Links that die or lose frames.
+    pub faults: Vec<LinkFault>,
+    /// Software hosts, in place of NICs that take no time.
+    pub software: Option<Software>,
+    /// Carry payloads, at most 2 GiB of them, and check every result.
+    pub verify: bool,
+    /// Decides the switches' hashes and every random choice.
+    pub seed: u64,
+}
+
+impl Scenario {
+    /// A healthy, trimming fabric and the default algorithms.
+    pub fn new(topology: Topology, traffic: Traffic) -> Self {
+        Self {
+            topology,
+            traffic,
+            congestion: Congestion::default(),
+            spraying: Spraying::default(),
+            overflow: Overflow::Trim,
+            ecn: true,
+            degraded_links: 0,
+            faults: Vec::new(),
+            software: None,
+            verify: false,
+            seed: 1,
+        }
+    }
+
+    /// Runs until every flow has completed or failed. `progress` hears now and then what part, from 0 to 1, is sent.
+    pub fn run(&self, progress: impl FnMut(f64)) -> Result<Report> {
+        self.check()?;
+        simulation::run(self, progress)
+    }
+
+    fn check(&self) -> Result<()> {
+        let (hosts, links) = (self.topology.hosts, self.topology.core_links());
+        let refuse = |cause: String| Err(Error::new(cause));
+        if self.traffic.hosts != hosts {
+            return refuse(format!(
+                "the traffic is for {} hosts but the fabric has {hosts}",
+                self.traffic.hosts
+            ));
+        }
+        if self.degraded_links > links {
+            return refuse(format!("{} links cannot be degraded: the core has {links}", self.degraded_links));
+        }
+        for LinkFault { link, fault } in self.link_faults() {
+            if link >= links {
+                return refuse(format!(
+                    "there is no core link {link}: they are numbered from 0 to {}",
+                    links - 1
+                ));
+            }
+            if matches!(fault, Fault::Loses(chance) if !(0.0..=1.0).contains(&chance)) {
+                return refuse(format!("link {link} must lose from 0% to 100%"));
+            }
+        }
+        if self.software.is_some_and(|it| {
+            it.batch.is_zero() || it.pause + it.batch >= it.pause_every || it.socket_buffer < 1 << 16
+        }) {
+            return refuse("software hosts need a batch time above 0, time to run between pauses, and a socket of 64 KiB".into());
+        }
+        let held = match &self.traffic.kind {
+            Kind::Flows { flows, .. } => flows.iter().map(|flow| 2 * flow.size).sum(),
+            Kind::AllReduce { ranks, size } => ranks.len() as u64 * size,
+        };
+        if self.verify && held > MOST_VERIFIED {
+            return refuse(format!(
+                "verifying would hold {held} bytes, above the limit of {MOST_VERIFIED}: use less traffic"
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn link_faults(&self) -> impl Iterator<Item = LinkFault> {
+        let dead = self.traffic.dead_links.iter().map(|&link| LinkFault::dies(link, Duration::ZERO));
+        self.faults.iter().copied().chain(dead)
+    }
+
+    /// What an operator would tell every host. Software hosts are told nothing about the fabric.
+    pub(crate) fn endpoint(&self) -> Config {
+        let mut config = Config::default();
+        if let Some(software) = self.software {
+            config.standing_credit = (software.socket_buffer / 4 / u64::from(self.topology.hosts)).max(1);
+            config.credit_pool = (software.socket_buffer / 2).min(1 << 30);
+        } else {
+            let base_rtt = self.topology.base_rtt(Framing::new(self.congestion)).div_ceil(NANOSECOND);
+            let mut fabric = Fabric::new(self.topology.tier(0).mbps * 1_000_000, base_rtt);
+            (fabric.trims, fabric.framing) = (self.overflow == Overflow::Trim, FRAMING);
+            config = Config::for_fabric(fabric);
+        }
+        (config.congestion, config.spraying, config.payload_size) = (self.congestion, self.spraying, PAYLOAD);
+        config
+    }
+}

@@ -1,0 +1,203 @@
+//! Two- and three-tier Clos fabrics: their wiring, and the way through them.
+
+use crate::error::{Error, Result};
+use crate::frame::{Framing, sending_time};
+use crate::{MICROSECOND, Picos};
+
+pub(crate) const MAX_HOSTS: u32 = 65_536;
+const MAX_LINKS: u64 = 1 << 20;
+
+/// The links below one tier of switches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tier {
+    pub mbps: u64,
+    pub latency: Picos,
+    /// The delay of this tier's switches.
+    pub switching: Picos,
+    /// Links up from each host or switch below.
+    pub uplinks: u32,
+    /// How many of them go to one switch.
+    pub bundle: u32,
+}
+
+/// One direction of a link. Links of a tier are numbered by the host or switch below, then by its uplink.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Hop {
+    pub tier: u8,
+    pub link: u32,
+    pub up: bool,
+}
+
+/// A fabric of at most 65,536 hosts and 2^20 links.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topology {
+    pub(crate) hosts: u32,
+    pub(crate) rack_size: u32,
+    pub(crate) pod_size: u32,
+    pub(crate) tiers: Vec<Tier>,
+}
+
+impl Topology {
+    /// The smallest non-blocking three-tier fat tree with this many hosts or more: 100 Gb/s, and 1 us a link.
+    pub fn fat_tree(hosts: u32) -> Result<Self> {
+        if hosts > MAX_HOSTS {
+            return Err(Error::new(format!("{hosts} hosts are above the limit of {MAX_HOSTS}")));
+        }
+        let half = (2..).find(|half| 2 * half * half * half >= hosts).expect("the sizes grow without end");
+        let tier = |uplinks| Tier { mbps: 100_000, latency: MICROSECOND, switching: 0, uplinks, bundle: 1 };
+        Self::new(2 * half * half * half, half, half * half, vec![tier(1), tier(half), tier(half)])
+    }
+
+    pub(crate) fn new(hosts: u32, rack_size: u32, pod_size: u32, tiers: Vec<Tier>) -> Result<Self> {
+        let topology = Self { hosts, rack_size, pod_size, tiers };
+        match (0..topology.tiers.len() as u8).map(|tier| topology.links(tier)).sum() {
+            ..=MAX_LINKS => Ok(topology),
+            links => Err(Error::new(format!("the fabric has {links} links, above the limit of {MAX_LINKS}"))),
+        }
+    }
+
+    /// How many hosts it has.
+    pub fn hosts(&self) -> u32 {
+        self.hosts
+    }
+
+    /// How many links lead to the top tier's switches. Faults name them by number, switch by switch below.
+    pub fn core_links(&self) -> u32 {
+        self.links(self.top()) as u32
+    }
+
+    pub(crate) fn top(&self) -> u8 {
+        self.tiers.len() as u8 - 1
+    }
+
+    pub(crate) fn tier(&self, tier: u8) -> &Tier {
+        &self.tiers[usize::from(tier)]
+    }
+
+    /// Aggregation switches in a pod, which with two tiers are the spines.
+    pub(crate) fn pod_switches(&self) -> u32 {
+        self.tiers[1].uplinks / self.tiers[1].bundle
+    }
+
+    pub(crate) fn links(&self, tier: u8) -> u64 {
+        u64::from(self.hosts / self.group_size(tier)) * u64::from(self.group_links(tier))
+    }
+
+    /// Hosts that share links of this tier: one, a rack or a pod.
+    pub(crate) fn group_size(&self, tier: u8) -> u32 {
+        [1, self.rack_size, self.pod_size][usize::from(tier)]
+    }
+
+    /// The links that they share, which have consecutive numbers.
+    pub(crate) fn group_links(&self, tier: u8) -> u32 {
+        self.tier(tier).uplinks * if tier == 2 { self.pod_switches() } else { 1 }
+    }
+
+    /// The tiers of links that a packet climbs.
+    pub(crate) fn height(&self, from: u32, to: u32) -> u8 {
+        (0..=self.top()).filter(|&tier| from / self.group_size(tier) != to / self.group_size(tier)).count()
+            as u8
+    }
+
+    /// The time to cross the fabric through `height` tiers with no queue: `bytes` are stored and forwarded.
+    pub(crate) fn crossing(&self, height: u8, bytes: u64) -> Picos {
+        let tiers = &self.tiers[..usize::from(height)];
+        let both_ways = |it: &Tier| 2 * (it.latency + it.switching + sending_time(bytes, it.mbps));
+        tiers.iter().map(both_ways).sum::<Picos>() - tiers.last().map_or(0, |turn| turn.switching)
+    }
+
+    /// The round trip of a full packet and its ACK over the longest path.
+    pub(crate) fn base_rtt(&self, framing: Framing) -> Picos {
+        [framing.full_packet(), framing.ack].iter().map(|&bytes| self.crossing(self.top() + 1, bytes)).sum()
+    }
+
+    /// Where a packet for host `to` goes after `hop`; `None` if it is there. `pick(switch, n)` is below `n`.
+    pub(crate) fn next(&self, hop: Hop, to: u32, pick: impl Fn(u32, u32) -> u32) -> Option<Hop> {
+        // The switch at the far end: its tier, its rack or pod, and its place among those of that pod.
+        let Tier { uplinks, bundle, .. } = *self.tier(hop.tier);
+        let (below, uplink) = (hop.link / uplinks, hop.link % uplinks);
+        let (racks, width) = (self.pod_size / self.rack_size, self.pod_switches());
+        let (tier, group, place) = match (hop.tier, hop.up) {
+            (0, false) => return None,
+            (0, true) => (0, below / self.rack_size, 0),
+            (1, false) => (0, below, 0),
+            (1, true) => (1, below / racks, uplink / bundle),
+            (_, false) => (1, below / width, below % width),
+            (_, true) => (2, 0, below % width + width * (uplink / bundle)),
+        };
+        let pick = |choices| {
+            if choices == 1 { 0 } else { pick((group * width + place) * 4 + u32::from(tier), choices) }
+        };
+        if tier < self.top() && to / self.group_size(tier + 1) != group {
+            let (switch, uplinks) =
+                (if tier == 0 { group } else { group * width + place }, self.tier(tier + 1).uplinks);
+            return Some(Hop { tier: tier + 1, link: switch * uplinks + pick(uplinks), up: true });
+        }
+        let Tier { uplinks, bundle, .. } = *self.tier(tier);
+        let link = match tier {
+            0 => to,
+            1 => to / self.rack_size * uplinks + place * bundle,
+            _ => (to / self.pod_size * width + place % width) * uplinks + place / width * bundle,
+        };
+        Some(Hop { tier, link: link + pick(bundle), up: false })
+    }
+
+    /// Whether htsim's first `count` degraded links include this direction of a link.
+    pub(crate) fn is_degraded(&self, hop: Hop, count: u32) -> bool {
+        let Tier { uplinks, bundle, .. } = *self.tier(hop.tier);
+        match hop.tier {
+            1 if self.top() == 1 => hop.link % uplinks / bundle < count,
+            2 => {
+                !hop.up
+                    && u64::from(hop.link % uplinks)
+                        + u64::from(hop.link / uplinks) * u64::from(self.pod_switches())
+                        < count.into()
+            }
+            _ => false,
+        }
+    }
+
+    pub(crate) fn mbps(&self, hop: Hop, degraded_links: u32) -> u64 {
+        self.tier(hop.tier).mbps / if self.is_degraded(hop, degraded_links) { 4 } else { 1 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dice::{hash, scale};
+    use std::collections::HashSet;
+
+    fn path(topology: &Topology, from: u32, to: u32, flow: u64) -> Vec<(u8, u32, bool)> {
+        let pick =
+            |switch: u32, choices: u32| scale(hash(flow << 32 | u64::from(switch)), choices.into()) as u32;
+        let hops = std::iter::successors(Some(Hop { tier: 0, link: from, up: true }), |&hop| {
+            topology.next(hop, to, pick)
+        });
+        hops.map(|hop| (hop.tier, hop.link, hop.up)).collect()
+    }
+
+    #[test]
+    fn packets_climb_only_as_high_as_they_must_and_use_every_path() {
+        let mut bundled = Topology::fat_tree(128).unwrap();
+        (bundled.tiers[1].bundle, bundled.tiers[2].bundle) = (2, 2);
+        let mut two_tiers = Topology::fat_tree(128).unwrap();
+        (two_tiers.pod_size, _) = (128, two_tiers.tiers.pop());
+        for (topology, paths) in
+            [(Topology::fat_tree(128).unwrap(), [1, 4, 16]), (bundled, [1, 8, 64]), (two_tiers, [1, 4, 4])]
+        {
+            for (to, paths) in [22, 30, 127].into_iter().zip(paths) {
+                let found: HashSet<_> = (0..2000).map(|flow| path(&topology, 21, to, flow)).collect();
+                let hops = 2 * usize::from(topology.height(21, to));
+                assert!(found.iter().all(|path| path.len() == hops && path[hops - 1] == (0, to, false)));
+                assert_eq!(found.len(), paths);
+            }
+        }
+    }
+
+    #[test]
+    fn the_base_round_trip_is_htsims() {
+        let framing = Framing { payload: 4086, overhead: 64, ack: 64 };
+        assert_eq!(Topology::fat_tree(16).unwrap().base_rtt(framing), 14_022_720);
+    }
+}
