@@ -29,7 +29,9 @@ fn inject(net: &mut Network, to: usize, bytes: &[u8], trimmed: bool) {
 }
 
 libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Action>)| {
-    let mut config = uet_testkit::config(MODES[usize::from(input.0) % 3]);
+    let mut config = [uet_testkit::config, uet_testkit::fabric_config][usize::from(input.0) / 128](
+        MODES[usize::from(input.0) % 3],
+    );
     (config.stash_bytes, config.max_unexpected, config.peer_timeout) = (20_000, 4, 5_000_000);
     let (mut net, mut ops) = (Network::new(2, &config, 0), Vec::new());
     for (seed, action) in (2..64).zip(input.1) {

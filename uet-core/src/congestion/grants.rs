@@ -5,7 +5,7 @@
 //! link's rate. In the `fabric` profile a [`Pacer`] clocks them, and a grant counts as consumed at once.
 
 use super::pacer::Pacer;
-use super::{from_units, to_units};
+use super::{UNIT, from_units, to_units};
 use crate::profile::Sizes;
 use crate::{Config, MILLISECOND, Nanos, PeerId};
 use std::collections::VecDeque;
@@ -35,6 +35,8 @@ pub(crate) struct Account {
     /// The sender asked, so it gets an answer even if there is nothing new.
     asked: bool,
     waiting: bool,
+    /// No later grant would make up for the loss of a sender's last, so it goes again on the next packet's path.
+    repeat: bool,
     /// Its credit was written off, and it gets no more until it is heard.
     dormant: bool,
     last_active: Nanos,
@@ -50,6 +52,7 @@ impl Account {
             consumed: 0,
             announced: 0,
             lead: 0,
+            repeat: false,
             asked,
             waiting,
             dormant,
@@ -86,6 +89,8 @@ pub(crate) struct Grants {
     quantum: u64,
     /// The sum of all accounts' unused credit.
     lent: u64,
+    /// How many accounts have some.
+    holders: u64,
     waiting: VecDeque<Holder>,
     pub pacer: Option<Pacer>,
 }
@@ -102,6 +107,7 @@ impl Grants {
             standing: config.fabric.map_or(config.standing_credit, |_| 1),
             quantum,
             lent: 0,
+            holders: 0,
             waiting: VecDeque::new(),
             pacer: config.fabric.map(|fabric| Pacer::new(config, &fabric, sizes)),
         }
@@ -109,17 +115,18 @@ impl Grants {
 
     /// A new packet arrived, at this price and with this `credit_target`.
     pub fn on_packet(&mut self, account: &mut Account, now: Nanos, charge: u64, target: u32) {
-        self.lent -= account.unused();
+        self.uncount(account);
         account.target = from_units(target, account.target);
         if self.pacer.is_some() {
             account.lead += charge as i64;
+            account.asked |= account.announced == account.granted && std::mem::take(&mut account.repeat);
         } else {
             // A sender never spends past its target. That undoes a write-off of credit which it used after all.
             account.consumed = (account.consumed + charge).min(account.target);
         }
         account.granted = account.granted.max(account.consumed);
         account.last_active = now;
-        self.lent += account.unused();
+        self.count(account);
         self.enlist(account);
     }
 
@@ -137,7 +144,7 @@ impl Grants {
         if account.deadline().is_none_or(|deadline| now < deadline) {
             return;
         }
-        if account.asked || self.waiting.iter().any(|&holder| holder != account.holder) {
+        if account.asked || self.holders > 1 || self.waiting.iter().any(|&holder| holder != account.holder) {
             self.write_off(account);
             account.dormant = true;
         }
@@ -145,7 +152,7 @@ impl Grants {
     }
 
     pub fn write_off(&mut self, account: &mut Account) {
-        self.lent -= account.unused();
+        self.uncount(account);
         account.consumed = account.granted;
     }
 
@@ -161,30 +168,52 @@ impl Grants {
     }
 
     pub fn serve(&mut self, account: &mut Account, now: Nanos) {
-        let mut grant = account.demand().min(self.quantum);
-        if self.pacer.is_some() {
-            // Turns that it has taken already go to the others.
-            let forgone = if self.waiting.is_empty() {
-                0
-            } else {
-                account.lead.clamp(0, grant as i64) as u64 / 256 * 256
-            };
-            account.lead = (account.lead - grant as i64).clamp(-self.reach, self.reach);
-            grant -= forgone;
+        let wants_more = if self.pacer.is_some() {
+            self.serve_paced(account, now)
+        } else {
+            self.serve_from_pool(account, now)
+        };
+        account.waiting = wants_more;
+        if wants_more {
+            self.waiting.push_back(account.holder);
         }
+    }
+
+    fn serve_from_pool(&mut self, account: &mut Account, now: Nanos) -> bool {
         if account.unused() < NEGLIGIBLE {
             account.last_active = now;
         }
-        account.granted += grant;
-        self.lent += grant;
-        if let Some(pacer) = &mut self.pacer {
-            pacer.on_grant(now, grant);
-            self.write_off(account);
+        self.uncount(account);
+        // A sender whose process is paused must not soak up the pool. It rejoins with its next packet.
+        let share = self.size / (self.holders + 1);
+        if account.unused() < share {
+            account.granted += account.demand().min(self.quantum);
         }
-        account.waiting = account.demand() > 0;
-        if account.waiting {
-            self.waiting.push_back(account.holder);
-        }
+        self.count(account);
+        account.demand() > 0 && account.unused() < share
+    }
+
+    fn serve_paced(&mut self, account: &mut Account, now: Nanos) -> bool {
+        let turn = account.demand().min(self.quantum);
+        // What it has taken already by speculation goes to the others.
+        let forgone =
+            if self.waiting.is_empty() { 0 } else { account.lead.clamp(0, turn as i64) as u64 / UNIT * UNIT };
+        account.lead = (account.lead - turn as i64).clamp(-self.reach, self.reach);
+        account.granted += turn - forgone;
+        account.consumed = account.granted;
+        account.repeat = account.demand() == 0 && turn < self.quantum;
+        self.pacer.iter_mut().for_each(|pacer| pacer.on_grant(now, turn - forgone));
+        account.demand() > 0
+    }
+
+    fn count(&mut self, account: &Account) {
+        self.lent += account.unused();
+        self.holders += u64::from(account.unused() >= NEGLIGIBLE);
+    }
+
+    fn uncount(&mut self, account: &Account) {
+        self.lent -= account.unused();
+        self.holders -= u64::from(account.unused() >= NEGLIGIBLE);
     }
 
     pub fn close(&mut self, account: &mut Account) {
@@ -248,6 +277,7 @@ mod tests {
         let (mut pool, mut accounts) = hungry(2);
         assert_eq!(unused_after_serving(&mut pool, &mut accounts, 0), [32, 32]);
         pool.on_timeout(&mut accounts[0], PATIENCE);
+        pool.on_packet(&mut accounts[1], PATIENCE, 16 * KIB, to_units(1 << 20));
         assert_eq!(unused_after_serving(&mut pool, &mut accounts, PATIENCE), [0, 64]);
     }
 

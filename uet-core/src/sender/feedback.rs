@@ -108,10 +108,7 @@ impl Initiator {
             any = true;
             cx.counters.inferred_losses += 1;
             paths.learn(sent.entropy, News::Lost, now, rtt.smoothed());
-            nscc.on_loss(
-                now,
-                Loss { size: sent.size.into(), in_flight, rtt: rtt.smoothed(), trimmed: false },
-            );
+            nscc.on_loss(now, Loss { size: sent.size.into(), in_flight, rtt: rtt.smoothed(), trim: None });
             self.credit.iter_mut().for_each(|credit| credit.on_loss(now, cx.sizes.charge(sent.size), None));
         });
         if any {
@@ -143,7 +140,7 @@ impl Initiator {
                     .for_each(|credit| credit.on_loss(now, cx.sizes.charge(sent.size), trim));
                 if !(last_hop && self.credit.is_some()) {
                     let (in_flight, rtt) = (self.window.in_flight(), route.rtt.smoothed());
-                    route.nscc.on_loss(now, Loss { size: sent.size.into(), in_flight, rtt, trimmed: true });
+                    route.nscc.on_loss(now, Loss { size: sent.size.into(), in_flight, rtt, trim });
                 }
                 self.prober.restart(now);
             }

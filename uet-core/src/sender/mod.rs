@@ -131,7 +131,10 @@ impl Sender {
         };
         // Nothing follows the last repairs to expose their loss.
         let is_tail = !outbox.has_unsent() && pdc.window.waiting_bytes() <= 4 * cx.sizes.full_packet();
-        let (entropy, before) = (self.route.paths.choose(cx.now, is_tail), out.len());
+        // After a timeout, all that was learnt is in doubt.
+        let paths = &mut self.route.paths;
+        let (entropy, before) =
+            (if pdc.may_force { paths.explore(cx.now) } else { paths.choose(cx.now, is_tail) }, out.len());
         for _ in 0..budget.min(self.route.burst(cx)) {
             out.extend(pdc.transmit(entropy, outbox, &mut self.route, cx));
             if !pdc.can_send(outbox, &self.route, cx.now) {

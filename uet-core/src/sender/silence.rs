@@ -26,8 +26,14 @@ impl Initiator {
         let patience = route.rtt.patience();
         match &self.credit {
             _ if self.window.awaits_answer() => {
+                let is_shut = || {
+                    self.windowed
+                        && outbox.has_unsent()
+                        && !route.nscc.allows(cx.now, self.window.in_flight(), false)
+                };
                 let is_prompt = self.ack_requested
                     || self.window.has_waiting()
+                    || is_shut()
                     || self.window.in_flight() >= cx.tuning.ack_trigger.into();
                 self.prober.deadline(patience + if is_prompt { 0 } else { cx.tuning.ack_delay })
             }

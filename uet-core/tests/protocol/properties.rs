@@ -47,7 +47,8 @@ impl Exchange {
 }
 
 fn random_network(seed: u64, dice: &mut Dice) -> (Network, Config) {
-    let mut config = uet_testkit::config(MODES[seed as usize % 3]);
+    let profile = dice.pick(&[uet_testkit::config, uet_testkit::config, uet_testkit::fabric_config]);
+    let mut config = profile(MODES[seed as usize % 3]);
     config.stash_bytes = dice.pick(&[0, 6000, 1 << 20]);
     config.max_unexpected = dice.pick(&[2, 1000]);
     config.max_burst = dice.pick(&[1, 15]);

@@ -81,7 +81,7 @@ impl PacedCredit {
         if on_the_way && self.has_window && self.chastened_until <= now {
             // It never took the receiver's link, so its repair can go at once.
             self.speculative += charge;
-        } else if trim == Some(Trim::LastHop) || !self.has_window {
+        } else if !on_the_way || !self.has_window {
             (self.speculative, self.chastened_until) = (0, now + CHASTENED_RTTS * self.base_rtt);
         }
         // The lost packet may have been the only one to carry the target.

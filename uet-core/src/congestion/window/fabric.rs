@@ -1,7 +1,7 @@
 //! NSCC for known links that mark. The rules are the specification's, except where a constant says otherwise.
 
 use super::{Feedback, Loss};
-use crate::{Fabric, Nanos};
+use crate::{Fabric, Nanos, Trim};
 
 /// Increases are in packets per round trip, on a network with this bandwidth-delay product.
 const REFERENCE_BDP: f64 = 150_000.0;
@@ -45,6 +45,8 @@ pub(crate) struct FabricWindow {
     /// What an increase of one packet is scaled to.
     gain: f64,
     trims: bool,
+    has_credit: bool,
+    last_was_marked: bool,
     target: f64,
     configured_rtt: f64,
     base_rtt: f64,
@@ -62,13 +64,14 @@ pub(crate) struct FabricWindow {
 struct QuickAdapt {
     period_ends: Option<Nanos>,
     delivered: f64,
+    lost: f64,
     has_cause: bool,
     /// Bytes sent before it last fired, whose bad news is old.
     stale: u64,
 }
 
 impl FabricWindow {
-    pub fn new(fabric: &Fabric, packet: u64, ceiling: u64) -> Self {
+    pub fn new(fabric: &Fabric, packet: u64, ceiling: u64, has_credit: bool) -> Self {
         let (ceiling, rtt) = (ceiling.max(packet) as f64, fabric.base_rtt as f64);
         Self {
             window: ceiling,
@@ -76,6 +79,8 @@ impl FabricWindow {
             ceiling,
             gain: packet as f64 * fabric.bdp() as f64 / REFERENCE_BDP,
             trims: fabric.trims,
+            has_credit,
+            last_was_marked: false,
             target: if fabric.trims { 0.75 * rtt } else { rtt },
             configured_rtt: rtt,
             base_rtt: rtt,
@@ -110,10 +115,11 @@ impl FabricWindow {
     }
 
     pub fn on_ack(&mut self, now: Nanos, ack: Feedback) {
-        let (bytes, share) = (ack.bytes as f64, self.share(ack.bytes));
+        let (bytes, share) = (ack.bytes as f64, self.share(ack.bytes, ack.in_flight));
         self.quick.delivered += bytes;
+        self.last_was_marked = ack.marked;
         self.quick.stale = self.quick.stale.saturating_sub(ack.bytes);
-        if ack.penalty > 0 {
+        if ack.penalty > 0 && self.quick.stale == 0 {
             self.saved_window.get_or_insert(self.window);
             self.scale(1.0 - share * f64::from(ack.penalty) / 128.0);
         } else if ack.restore {
@@ -125,19 +131,23 @@ impl FabricWindow {
         // Late but unmarked is one slow path, or a queue that has since drained.
         let drained = !ack.marked && delay > self.target;
         self.average(share, if drained { self.base_rtt / 4.0 } else { delay });
-        self.quick.has_cause |= delay > 4.0 * self.target;
+        self.quick.has_cause |= delay > 4.0 * self.target && !self.has_credit;
         if self.adapt_quickly(now, ack.marked, ack.in_flight.saturating_sub(ack.bytes)) {
             return;
         }
         self.losses_in_a_row = 0.0;
         let room = 1.0 - delay / self.target;
+        // With credit the last hop does not mark, and its queue is no business of the window's.
+        let met_no_queue = !ack.marked && (self.has_credit || delay < NO_QUEUE * self.configured_rtt);
+        self.unqueued = if met_no_queue { self.unqueued + bytes } else { 0.0 };
+        let is_clear = self.unqueued > self.window.max(self.packet);
         if self.is_sparse() {
             let [always, on_empty_path, with_no_queue] = sparse::GROWTH;
             let growth = always
                 + sparse::FAIR_PACKETS * self.packet / self.window
                 + on_empty_path * if drained { 1.0 } else { room.max(-0.5) }
-                + if room > 0.9 { with_no_queue } else { 0.0 };
-            return self.scale(1.0 + share * growth);
+                + if room > 0.9 || is_clear { with_no_queue } else { 0.0 };
+            return self.scale_sparse(1.0 + share * growth, false);
         }
         let packet = self.gain * (self.window / self.packet / FULL_GAIN_PACKETS).min(1.0) / self.window;
         let growth = match (ack.marked, room > 0.0) {
@@ -146,16 +156,9 @@ impl FabricWindow {
                 0.0
             }
             (true, true) => MARKED_INCREASE * room * packet,
+            (false, _) if is_clear => FAST_INCREASE,
             (false, false) => FAIR_INCREASE * packet,
-            (false, true) => {
-                self.unqueued =
-                    if delay < NO_QUEUE * self.configured_rtt { self.unqueued + bytes } else { 0.0 };
-                if self.unqueued > self.window {
-                    FAST_INCREASE
-                } else {
-                    PROPORTIONAL_INCREASE * room * packet
-                }
-            }
+            (false, true) => PROPORTIONAL_INCREASE * room * packet,
         };
         // A window that is not used has not been tested.
         if ack.penalty == 0 && ack.in_flight as f64 + FULL_GAIN_PACKETS * self.packet >= self.window {
@@ -164,13 +167,18 @@ impl FabricWindow {
     }
 
     pub fn on_loss(&mut self, now: Nanos, loss: Loss) {
+        if loss.trim.is_none() && self.has_credit && !self.last_was_marked {
+            // A queue in the fabric would have marked first. This was the last hop, which is credit's business.
+            return;
+        }
         self.unqueued = 0.0;
         self.quick.stale = self.quick.stale.saturating_sub(loss.size);
-        if loss.trimmed {
-            self.average(self.share(loss.size), self.configured_rtt);
+        self.quick.lost += loss.size as f64;
+        if loss.trim.is_some() {
+            self.average(self.share(loss.size, loss.in_flight + loss.size), self.configured_rtt);
         }
         // Where queues trim, a packet that vanishes points to a dead link and not to load.
-        self.quick.has_cause |= loss.trimmed || !self.trims;
+        self.quick.has_cause |= loss.trim.is_some() || !self.trims;
         if self.adapt_quickly(now, true, loss.in_flight) {
             return;
         }
@@ -178,7 +186,12 @@ impl FabricWindow {
             self.window = (self.window - loss.size as f64).max(self.packet);
         } else if loss.in_flight == 0 {
             self.losses_in_a_row += 1.0;
-            self.scale((1.0 - sparse::CUT * self.losses_in_a_row).max(sparse::LEAST_FACTOR));
+            // Pausing risks an idle link. It pays only in an incast, and there credit does better.
+            let may_pause = loss.trim != Some(Trim::Fabric) && !self.has_credit;
+            self.scale_sparse(
+                (1.0 - sparse::CUT * self.losses_in_a_row).max(sparse::LEAST_FACTOR),
+                may_pause,
+            );
         }
     }
 
@@ -187,8 +200,8 @@ impl FabricWindow {
     }
 
     /// The part of a round trip's feedback that these bytes are.
-    fn share(&self, bytes: u64) -> f64 {
-        (bytes as f64 / self.window).min(1.0)
+    fn share(&self, bytes: u64, in_flight: u64) -> f64 {
+        (bytes as f64 / self.window.max(in_flight as f64)).min(1.0)
     }
 
     fn average(&mut self, share: f64, delay: f64) {
@@ -197,6 +210,14 @@ impl FabricWindow {
 
     fn scale(&mut self, factor: f64) {
         self.window = (self.window * factor).clamp(sparse::LEAST_PACKETS * self.packet, self.ceiling);
+    }
+
+    fn scale_sparse(&mut self, factor: f64, may_pause: bool) {
+        let stays_whole = self.window >= self.packet && !may_pause;
+        self.scale(factor);
+        if stays_whole {
+            self.window = self.window.max(self.packet);
+        }
     }
 
     /// Drops the window to what was delivered, if that was little. Returns whether the signal is spent.
@@ -209,7 +230,9 @@ impl FabricWindow {
         }
         let period_ends = Some(now + (self.base_rtt + self.target) as Nanos);
         let ended = std::mem::replace(&mut self.quick, QuickAdapt { period_ends, ..<_>::default() });
-        let was_poor = ended.delivered < (POOR_DELIVERY * self.ceiling).min(self.window / 2.0);
+        // A flow that shares its own link with many delivers little, and that is not the network's doing.
+        let was_held_up = ended.delivered < ended.lost.max(in_flight as f64 / 2.0);
+        let was_poor = was_held_up && ended.delivered < (POOR_DELIVERY * self.ceiling).min(self.window / 2.0);
         let fires = ended.period_ends.is_some() && ended.has_cause && was_poor && !self.is_sparse();
         self.quick.stale = if fires { in_flight } else { ended.stale };
         if fires {
@@ -219,7 +242,6 @@ impl FabricWindow {
     }
 
     fn decrease(&mut self, now: Nanos) {
-        self.unqueued = 0.0;
         if self.average_delay > self.target && (now - self.last_decrease) as f64 > self.base_rtt {
             self.scale(
                 (1.0 - DECREASE_GAIN * (1.0 - self.target / self.average_delay)).max(LEAST_DECREASE_FACTOR),
@@ -237,7 +259,7 @@ mod tests {
     const RTT: Nanos = 12_000;
 
     fn window_of(packets: f64) -> FabricWindow {
-        let window = FabricWindow::new(&Fabric::new(100_000_000_000, RTT), PACKET, 225_000);
+        let window = FabricWindow::new(&Fabric::new(100_000_000_000, RTT), PACKET, 225_000, false);
         FabricWindow { window: packets * PACKET as f64, ..window }
     }
 
@@ -265,7 +287,7 @@ mod tests {
     #[test]
     fn heavy_trimming_takes_it_to_one_packet_at_once_and_then_below() {
         let mut window = window_of(50.0);
-        let trim = |in_flight| Loss { size: PACKET, in_flight, rtt: RTT, trimmed: true };
+        let trim = |in_flight| Loss { size: PACKET, in_flight, rtt: RTT, trim: Some(Trim::LastHop) };
         [0, 2 * RTT].into_iter().for_each(|now| window.on_loss(now, trim(PACKET)));
         assert_eq!((window.window(), window.release_time()), (PACKET, None));
         (0..30).for_each(|_| window.on_loss(3 * RTT, trim(0)));
@@ -277,7 +299,7 @@ mod tests {
     #[test]
     fn a_dead_link_costs_only_the_packets_it_lost() {
         let mut window = window_of(50.0);
-        let loss = Loss { size: PACKET, in_flight: 0, rtt: RTT, trimmed: false };
+        let loss = Loss { size: PACKET, in_flight: 0, rtt: RTT, trim: None };
         [0, 2 * RTT, 4 * RTT].into_iter().for_each(|now| window.on_loss(now, loss));
         assert_eq!(window.window(), 47 * PACKET);
     }

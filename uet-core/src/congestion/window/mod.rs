@@ -4,7 +4,7 @@ mod fabric;
 mod host;
 
 use crate::profile::Sizes;
-use crate::{Config, Nanos};
+use crate::{Config, Nanos, Trim};
 use fabric::FabricWindow;
 use host::HostWindow;
 
@@ -29,7 +29,7 @@ pub(crate) struct Loss {
     /// What is still in flight.
     pub in_flight: u64,
     pub rtt: Nanos,
-    pub trimmed: bool,
+    pub trim: Option<Trim>,
 }
 
 pub(crate) enum Nscc {
@@ -40,7 +40,12 @@ pub(crate) enum Nscc {
 impl Nscc {
     pub fn new(config: &Config, sizes: Sizes) -> Self {
         match &config.fabric {
-            Some(fabric) => Self::Fabric(FabricWindow::new(fabric, sizes.full_packet(), config.max_window)),
+            Some(fabric) => Self::Fabric(FabricWindow::new(
+                fabric,
+                sizes.full_packet(),
+                config.max_window,
+                config.congestion.has_credit(),
+            )),
             None => Self::Host(HostWindow::new(sizes.full_packet(), config.max_window)),
         }
     }

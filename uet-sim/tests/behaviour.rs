@@ -1,0 +1,115 @@
+//! What must hold of the real core on a simulated fabric.
+
+use std::time::Duration;
+use uet_core::{Congestion, Spraying};
+use uet_sim::{LinkFault, Overflow, Pattern, Report, Scenario, Software, Topology, Traffic};
+
+const MODES: [Congestion; 3] = [Congestion::Both, Congestion::Nscc, Congestion::Rccc];
+
+fn scenario(pattern: Pattern, ranks: u32, size: u64) -> Scenario {
+    let topology = Topology::fat_tree(ranks).unwrap();
+    let traffic = Traffic::pattern(pattern, ranks, size, &topology, 1).unwrap();
+    Scenario::new(topology, traffic)
+}
+
+/// Also returns when the last flow completed.
+fn run(scenario: &Scenario) -> (Report, f64) {
+    let report = scenario.run(|_| {}).unwrap();
+    assert_eq!((report.completed(), &report.failure), (report.flows, &None));
+    let last = report.quantile_us(1.0).unwrap();
+    (report, last)
+}
+
+#[test]
+fn a_lone_flow_takes_the_ideal_time() {
+    let topology = Topology::fat_tree(16).unwrap();
+    for (congestion, size) in
+        MODES.into_iter().flat_map(|mode| [1, 4097, 7000, 100_000, 2_000_000].map(|size| (mode, size)))
+    {
+        let traffic = Traffic::parse(
+            format!("Nodes 16\nConnections 1\n0->13 start 5 size {size}").as_bytes(),
+            &topology,
+        );
+        let mut scenario = Scenario::new(topology.clone(), traffic.unwrap());
+        scenario.congestion = congestion;
+        let (report, last) = run(&scenario);
+        assert!(
+            (0.999..1.005).contains(&(last / report.ideal_us)),
+            "{congestion:?}, {size}: {last} for {}",
+            report.ideal_us
+        );
+    }
+}
+
+#[test]
+fn one_seed_gives_one_result_and_another_seed_another() {
+    let mut scenario = scenario(Pattern::AllToAll, 16, 100_000);
+    let first = run(&scenario);
+    assert_eq!(run(&scenario), first);
+    scenario.seed += 1;
+    assert_ne!(run(&scenario), first);
+}
+
+#[test]
+fn data_is_exact_under_overflow_loss_and_dead_links_with_every_policy() {
+    let policies = [Spraying::Adaptive, Spraying::Oblivious, Spraying::Bitmap, Spraying::Reps];
+    for seed in 0..24 {
+        let pattern = [Pattern::Incast, Pattern::AllReduce][seed / 12];
+        let mut scenario = scenario(pattern, 13, 300_004);
+        (scenario.verify, scenario.seed) = (true, seed as u64);
+        (scenario.congestion, scenario.spraying) = (MODES[seed % 3], policies[seed % 4]);
+        scenario.overflow = if seed % 5 < 3 { Overflow::Trim } else { Overflow::Drop };
+        scenario.faults = (0..16).map(|link| LinkFault::loses(link, 0.03)).collect();
+        scenario.faults.push(LinkFault::dies(seed as u32 % 16, Duration::from_micros(10)));
+        let (Report { losses, counters, .. }, _) = run(&scenario);
+        assert!(losses.lost > 0 && counters.retransmits > 0, "{seed}");
+        assert!(pattern != Pattern::Incast || losses.trimmed + losses.dropped > 0, "{seed}");
+    }
+}
+
+#[test]
+fn an_incast_is_fair_and_wastes_little() {
+    for (congestion, least) in [(Congestion::Both, 0.97), (Congestion::Nscc, 0.85)] {
+        let mut scenario = scenario(Pattern::Incast, 128, 2_000_000);
+        scenario.congestion = congestion;
+        let (report, last) = run(&scenario);
+        assert!(report.finish_us[0] > least * last && last < 1.02 * report.ideal_us, "{congestion:?}");
+        assert!(report.counters.retransmits < report.counters.data_packets / 4, "{congestion:?}");
+    }
+}
+
+#[test]
+fn a_core_link_that_dies_costs_under_half_as_much_again() {
+    let mut scenario = scenario(Pattern::Permutation, 128, 2_000_000);
+    let (_, healthy) = run(&scenario);
+    for link in [5, 70] {
+        scenario.faults = vec![LinkFault::dies(link, Duration::from_micros(90))];
+        let (report, last) = run(&scenario);
+        assert!(report.losses.lost > 50 && last < 1.5 * healthy, "{last} against {healthy}");
+    }
+}
+
+#[test]
+fn flows_that_are_cut_off_fail_and_the_run_ends() {
+    let mut scenario = scenario(Pattern::Permutation, 16, 100_000);
+    scenario.faults = (0..4).map(|link| LinkFault::dies(link, Duration::ZERO)).collect();
+    let report = scenario.run(|_| {}).unwrap();
+    assert!((8..16).contains(&report.completed()));
+    assert!(report.failure.unwrap().contains("stopped answering"));
+}
+
+#[test]
+fn software_hosts_that_batch_and_pause_neither_overflow_nor_mistake_a_pause_for_loss() {
+    for pattern in [Pattern::Incast, Pattern::AllReduce] {
+        let mut scenario = scenario(pattern, 8, 8 << 20);
+        let mut software = Software::default();
+        (software.pause_every, software.socket_buffer) = (Duration::from_millis(5), 1 << 20);
+        (scenario.software, scenario.ecn, scenario.overflow) = (Some(software), false, Overflow::Drop);
+        let (Report { losses, counters, ideal_us, .. }, last) = run(&scenario);
+        assert!(counters.probes > 0 && last > ideal_us + 2000.0, "no pause was met");
+        assert_eq!((losses.overflowed, counters.ecn_marks), (0, 0));
+        assert!(counters.retransmits <= losses.dropped + counters.data_packets / 200, "{counters:?}");
+        // The receiver runs only 60% of the time, and its socket holds less than a round trip's worth.
+        assert!(pattern != Pattern::Incast || last < 3.0 * ideal_us, "{last} for {ideal_us}");
+    }
+}
