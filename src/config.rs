@@ -1,6 +1,6 @@
 //! Settings, and reading them from the environment.
 
-use crate::{Congestion, Dscp, Error, Impairment, Result};
+use crate::{Congestion, Dscp, Error, Impairment, Result, launcher};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -17,7 +17,14 @@ pub struct Config {
     pub master_addr: Option<String>,
     /// `MASTER_PORT`: the TCP port on which rank 0 gathers the group.
     pub master_port: Option<u16>,
-    /// `UET_IFNAME`: the interface, in NCCL's syntax plus CIDR. By default, the one that leads to rank 0.
+    /// `TORCHELASTIC_USE_AGENT_STORE`: it is torchrun's store that listens there, and tells where rank 0 is.
+    pub master_is_store: bool,
+    /// `UET_JOB`: a name that keeps jobs apart if they meet on one port. mpirun and srun give one.
+    pub job: Option<String>,
+    /// `UET_PRECISE`: make every reduction [precise](crate::Reduction::precise).
+    pub precise: bool,
+    /// `UET_IFNAME`, or else `NCCL_SOCKET_IFNAME` or `GLOO_SOCKET_IFNAME`: the interface, in NCCL's syntax
+    /// plus CIDR. By default, the one that leads to rank 0.
     pub interface: Option<String>,
     /// `UET_PORT`: the UDP port to listen on; the source ports follow it. 0 picks a free block.
     pub port: u16,
@@ -48,6 +55,9 @@ impl Default for Config {
             world_size: None,
             master_addr: None,
             master_port: None,
+            master_is_store: false,
+            job: None,
+            precise: false,
             interface: None,
             port: 0,
             entropies: 32,
@@ -69,23 +79,33 @@ const TIMES_IN_WORDS: &str = "use seconds, from 0.001 to 1000000";
 type Parsed<T> = std::result::Result<T, String>;
 
 impl Config {
-    /// The defaults, changed by the environment variables that each field names.
+    /// The defaults, changed by the environment variables that each field names. Those of
+    /// torchrun, mpirun and srun stand in for the first four.
     pub fn from_env() -> Result<Self> {
         Self::from_variables(|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))
     }
 
-    fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    pub(crate) fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let mut config = Self::default();
+        let lookup = |name: &str| lookup(name).filter(|text| !text.trim().is_empty());
+        let [rank, size] = launcher::place(&lookup);
         let read = |name: &str, apply: &mut dyn FnMut(&str) -> Parsed<()>| match lookup(name) {
-            Some(text) if !text.trim().is_empty() => {
+            Some(text) => {
                 apply(text.trim()).map_err(|remedy| Error::invalid(format!("{name}={text}: {remedy}")))
             }
-            _ => Ok(()),
+            None => Ok(()),
         };
-        read("RANK", &mut |text| whole(text, 0..=16_383).map(|it| config.rank = Some(it)))?;
-        read("WORLD_SIZE", &mut |text| whole(text, 1..=16_384).map(|it| config.world_size = Some(it)))?;
+        read(rank, &mut |text| whole(text, 0..=16_383).map(|it| config.rank = Some(it)))?;
+        read(size, &mut |text| whole(text, 1..=16_384).map(|it| config.world_size = Some(it)))?;
         read("MASTER_ADDR", &mut |text| owned(text).map(|it| config.master_addr = Some(it)))?;
         read("MASTER_PORT", &mut |text| whole(text, 1..=65_535).map(|it| config.master_port = Some(it)))?;
+        read("UET_JOB", &mut |text| owned(text).map(|it| config.job = Some(it)))?;
+        read("UET_PRECISE", &mut |text| whole(text, 0..=1).map(|it| config.precise = it == 1))?;
+        launcher::complete(&mut config, &lookup);
+        read("GLOO_SOCKET_IFNAME", &mut |text| {
+            owned(text).map(|it| config.interface = Some(format!("={it}")))
+        })?;
+        read("NCCL_SOCKET_IFNAME", &mut |text| owned(text).map(|it| config.interface = Some(it)))?;
         read("UET_IFNAME", &mut |text| owned(text).map(|it| config.interface = Some(it)))?;
         read("UET_PORT", &mut |text| whole(text, 0..=65_534).map(|it| config.port = it))?;
         read("UET_ENTROPIES", &mut |text| whole(text, 1..=4096).map(|it| config.entropies = it))?;
@@ -187,6 +207,12 @@ mod tests {
         .unwrap();
         assert_eq!((config.rank, config.congestion, config.dscp.control), (Some(3), Congestion::Rccc, 4));
         assert_eq!((config.startup_timeout.as_millis(), config.receive_buffer), (1500, None));
+    }
+
+    #[test]
+    fn other_libraries_choice_of_interface_stands_in_for_ours() {
+        let all = [("UET_IFNAME", "a"), ("NCCL_SOCKET_IFNAME", "b"), ("GLOO_SOCKET_IFNAME", "c")];
+        assert_eq!([0, 1, 2].map(|first| parse(&all[first..]).unwrap().interface.unwrap()), ["a", "b", "=c"]);
     }
 
     #[test]

@@ -1,9 +1,12 @@
 //! Messages between endpoints that exchange addresses themselves.
 
 use crate::engine::{Engine, Operation, Terms};
-use crate::lending::{read_blocking, write_blocking};
+use crate::lending::{Owned, read_blocking, write_blocking};
+use crate::pending::envelope;
 use crate::runtime::Runtime;
-use crate::{Address, Config, Counters, Envelope, Matching, PeerId, Pending, PendingRecv, Result, links};
+use crate::{
+    Address, Config, Counters, Envelope, Matching, PeerId, Pending, PendingRecv, Result, Status, links,
+};
 use std::net::IpAddr;
 
 /// Sends and receives messages of under 4 GiB, reliably and over many paths. Any thread may use it.
@@ -33,7 +36,7 @@ impl Endpoint {
         config.check()?;
         let link = links::open(ip, config)?;
         let (address, terms) = (link.address(), Terms::assumed(&*link));
-        Ok(Self { runtime: Runtime::start(Engine::new(link, &terms, config)?)?, address })
+        Ok(Self { runtime: Runtime::start(Engine::new(link, terms, config)?)?, address })
     }
 
     /// What peers need to reach this endpoint.
@@ -43,34 +46,38 @@ impl Endpoint {
 
     /// Makes a peer known. Both ends must do so: datagrams from unknown addresses are dropped.
     pub fn add_peer(&self, address: Address) -> Result<PeerId> {
-        self.runtime.progress.inspect(|engine| engine.add_peer(address))
+        self.runtime.inspect(|engine| engine.add_peer(address))?
     }
 
     /// Sends a message, with or without a tag. It returns once the peer has all of it, which for a
     /// large message means once the peer has posted its receive.
     pub fn send(&self, to: PeerId, tag: Option<u64>, data: &[u8]) -> Result<()> {
-        read_blocking(&self.runtime.progress, data, Operation::Send(to, tag)).map(drop)
+        read_blocking(&self.runtime.shared, data, Operation::Send(to, tag)).map(drop)
     }
 
     /// Receives one message into the start of `buffer`.
     pub fn recv(&self, matching: Matching, buffer: &mut [u8]) -> Result<Envelope> {
-        let envelope = write_blocking(&self.runtime.progress, buffer, Operation::Recv(matching))?;
-        Ok(envelope.expect("a receive ends with its message's envelope"))
+        Ok(envelope(write_blocking(&self.runtime.shared, None, buffer, Operation::Recv(matching))?).0)
     }
 
     /// Starts [`Endpoint::send`].
     pub fn send_async(&self, to: PeerId, tag: Option<u64>, data: Vec<u8>) -> Pending<u8> {
-        Pending::start(&self.runtime.progress, data, Operation::Send(to, tag))
+        Pending(Owned::start(&self.runtime.shared, None, data, Ok(Operation::Send(to, tag))))
     }
 
     /// Starts [`Endpoint::recv`].
-    pub fn recv_async(&self, matching: Matching, buffer: Vec<u8>) -> PendingRecv {
-        PendingRecv(Pending::start(&self.runtime.progress, buffer, Operation::Recv(matching)))
+    pub fn recv_async(&self, matching: Matching, buffer: Vec<u8>) -> PendingRecv<u8> {
+        PendingRecv(Owned::start(&self.runtime.shared, None, buffer, Ok(Operation::Recv(matching))))
     }
 
     /// Running totals of packets and repairs.
     pub fn counters(&self) -> Counters {
-        self.runtime.progress.inspect(|engine| engine.counters())
+        self.runtime.inspect(|engine| engine.counters()).unwrap_or_default()
+    }
+
+    /// Counters for each peer and path, and whom each operation is waiting for.
+    pub fn status(&self) -> Result<Status> {
+        self.runtime.inspect(Engine::status)
     }
 }
 

@@ -72,6 +72,8 @@ pub struct Failed<T> {
     pub error: Error,
     /// The buffer, which may be partly written.
     pub buffer: Vec<T>,
+    /// The input of a collective out of place. Otherwise it is empty.
+    pub input: Vec<T>,
 }
 
 impl<T> From<Failed<T>> for Error {

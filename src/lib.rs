@@ -24,20 +24,25 @@ mod endpoint;
 mod engine;
 mod error;
 mod interface;
+mod launcher;
 #[allow(unsafe_code, reason = "the engine reaches its callers' buffers through raw pointers")]
 mod lending;
 mod links;
+mod pending;
 mod progress;
 mod rendezvous;
 mod runtime;
+mod status;
 
-pub use communicator::Communicator;
+pub use communicator::{Collective, Communicator, Reduction};
 pub use config::Config;
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Failed, Result};
 pub use half::{bf16, f16};
-pub use lending::{Pending, PendingRecv};
 pub use links::Impairment;
+pub use pending::{Pending, PendingInto, PendingMessage, PendingRecv, Received};
+pub use rendezvous::Candidate;
+pub use status::{PathReport, PeerStatus, Status, Waiting};
 pub use uet_collective::Element;
 pub use uet_core::link::{Address, Dscp};
-pub use uet_core::{Congestion, Counters, Envelope, Matching, PeerId, ReduceOp};
+pub use uet_core::{Congestion, Counters, Envelope, Matching, PathCounters, PeerId, ReduceOp};

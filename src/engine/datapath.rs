@@ -1,10 +1,12 @@
 //! Moving packets between the core, the link and memory.
 
 use super::directory::Directory;
+use super::probe::Probe;
 use super::regions::Regions;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 use uet_core::link::{Address, Dscp, Flow, Link};
-use uet_core::{Arrival, Endpoint, Nanos, Transmit};
+use uet_core::{Arrival, Class, Endpoint, Nanos, PeerId, Transmit};
 
 /// Bursts sent before the link is read again, so that neither direction starves the other.
 const BURSTS_PER_TURN: usize = 4;
@@ -19,6 +21,8 @@ pub(super) struct Datapath {
     pub link: Box<dyn Link>,
     pub memory: Regions,
     pub peers: Directory,
+    /// Probes that have come, each with its source and whether its trailer was right.
+    pub probes: Vec<(SocketAddr, bool, Probe)>,
     /// The time of the latest [`Datapath::tick`].
     pub now: Nanos,
     epoch: Instant,
@@ -38,6 +42,7 @@ impl Datapath {
             link,
             memory,
             peers,
+            probes: Vec::new(),
             now: 0,
             epoch,
             address,
@@ -58,6 +63,9 @@ impl Datapath {
         let (mut any, now) = (false, self.tick());
         let more = self.link.receive(&mut |flow, bytes| {
             any = true;
+            if let Some(probe) = Probe::parse(bytes) {
+                return self.probes.push((flow.source, flow.encapsulation().open(bytes).is_some(), probe));
+            }
             let Some((peer, entropy)) = self.peers.identify(flow.source) else {
                 return self.core.count_foreign();
             };
@@ -97,6 +105,30 @@ impl Datapath {
             bursts += 1;
         }
         bursts > 0
+    }
+
+    /// It is dropped if the link has no room.
+    pub fn send_probe(&mut self, to: PeerId, entropy: u16, probe: Probe) {
+        let Some(peer) = self.peers.address(to).filter(|_| !self.blocked) else { return };
+        let flow = Flow {
+            source: self.address.source(entropy),
+            destination: peer.listening(),
+            tos: self.dscp.tos(Class::Data),
+        };
+        self.link.send(&flow, probe.wire_len(), &mut |datagram| {
+            let fields = probe.encode().into_iter().chain(std::iter::repeat(0));
+            datagram.iter_mut().zip(fields).for_each(|(byte, field)| *byte = field);
+            flow.encapsulation().seal(datagram);
+        });
+        self.blocked = !self.link.flush();
+    }
+
+    /// A remark on what the kernel has refused to send, if anything.
+    pub fn refusal(&self) -> String {
+        self.link
+            .last_error()
+            .map(|it| format!(" (the kernel has refused a datagram: {it})"))
+            .unwrap_or_default()
     }
 
     /// How long until the core's next deadline or `other`, whichever is first.

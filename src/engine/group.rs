@@ -1,118 +1,138 @@
-//! The engine's side of a group: numbering calls, and failing together.
+//! What the engine knows of one group, and what that means for its calls.
 
-use super::call::{Call, Collective};
-use super::{Engine, Purpose, TaskId, Terms, Work};
+use super::history::{Claim, History, Verdict, mix};
 use crate::{Error, ErrorKind, Result};
-use uet_core::link::Address;
-use uet_core::{Envelope, Matching, Memory, Message, PeerId, Placement, Span};
+use rustc_hash::FxHashMap;
+use uet_collective::{Descriptor, Kind};
+use uet_core::{Nanos, PeerId};
 
-const ABORT_QUEUE: u16 = 2;
-/// Tags tell 65,536 calls apart.
-const MOST_CALLS_AT_ONCE: usize = 4096;
+/// The same on all of a group's ranks, and on no other group's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub(crate) struct GroupId(pub u64);
+
+/// A rank that has closed or dropped the group.
+pub(super) struct Departure {
+    pub last_call: Option<Claim>,
+    pub at: Nanos,
+}
+
+impl Departure {
+    fn calls(&self) -> u64 {
+        self.last_call.as_ref().map_or(0, |claim| claim.number.saturating_add(1))
+    }
+}
 
 pub(super) struct Group {
-    place: uet_collective::Group,
-    calls: u64,
+    pub id: GroupId,
+    pub rank: u32,
+    /// By rank. A peer's id is its rank in the whole job, by which errors name it.
+    pub members: Vec<PeerId>,
+    pub history: History,
     /// After a failure the ranks are out of step, so every later call fails with it.
-    failure: Option<Error>,
-    /// Where another rank's reason for failing arrives: one packet's worth.
-    reason: Span,
+    pub failure: Option<Error>,
+    pub departed: FxHashMap<PeerId, Departure>,
+    pub next_comparison: Nanos,
+    /// How many subgroups have been made of each set of ranks.
+    subgroups: FxHashMap<u64, u64>,
 }
 
 impl Group {
-    pub fn has_failed(&self) -> bool {
-        self.failure.is_some()
+    pub fn new(id: GroupId, rank: u32, members: Vec<PeerId>) -> Self {
+        let (departed, subgroups) = <_>::default();
+        Self {
+            id,
+            rank,
+            members,
+            history: History::new(id.0),
+            failure: None,
+            departed,
+            next_comparison: 0,
+            subgroups,
+        }
+    }
+
+    /// `ranks` are ours, and `rank` is this one's place among them.
+    pub fn subgroup(&mut self, ranks: &[u32], rank: u32) -> Self {
+        let set = ranks.iter().fold(self.id.0, |digest, &rank| mix(digest, rank.into()));
+        let serial = self.subgroups.entry(set).and_modify(|count| *count += 1).or_default();
+        Self::new(
+            GroupId(mix(set, *serial)),
+            rank,
+            ranks.iter().map(|&rank| self.members[rank as usize]).collect(),
+        )
+    }
+
+    pub fn own_id(&self) -> PeerId {
+        self.members[self.rank as usize]
+    }
+
+    pub fn others(&self) -> impl Iterator<Item = PeerId> {
+        self.members
+            .iter()
+            .copied()
+            .filter(|peer| *peer != self.own_id() && !self.departed.contains_key(peer))
+    }
+
+    /// The ranks that a barrier pairs this one with, and its two neighbours.
+    pub fn neighbours(&self) -> Vec<PeerId> {
+        let (rank, size) = (self.rank, self.members.len() as u32);
+        let ranks = (0..=size.ilog2())
+            .map(|bit| rank ^ 1 << bit)
+            .chain([(rank + 1) % size, (rank + size - 1) % size]);
+        let mut peers: Vec<_> =
+            ranks.filter(|&it| it != rank).filter_map(|it| self.members.get(it as usize).copied()).collect();
+        peers.sort_by_key(|peer| peer.0);
+        peers.dedup();
+        peers
+    }
+
+    /// Compares another rank's call with ours. Returns what to ask it next.
+    pub fn compare(&self, PeerId(them): PeerId, theirs: &Claim) -> Result<Option<Claim>> {
+        let (PeerId(us), Claim { number, what, .. }) = (self.own_id(), theirs);
+        match self.history.judge(theirs) {
+            Verdict::Agreed => Ok(None),
+            Verdict::Ask(claim) => Ok(Some(claim)),
+            Verdict::Differs(ours) => {
+                Err(mismatch(format!("call {number} is {ours} on rank {us} but {what} on rank {them}")))
+            }
+            Verdict::Forgotten => {
+                Err(mismatch(format!("rank {us} and rank {them} differ in a call long before call {number}")))
+            }
+        }
+    }
+
+    /// What ranks that have left mean for a call: that it fails, or for a close, that it is over.
+    pub fn judge_departures(&self, number: u64, call: &Descriptor) -> Result<bool> {
+        let mut is_over = false;
+        for (&peer, departure) in &self.departed {
+            let agrees =
+                departure.last_call.as_ref().map_or(Ok(None), |claim| self.compare(peer, claim))?.is_none();
+            let (PeerId(them), calls) = (peer, departure.calls());
+            match call.kind {
+                Kind::Close if agrees && calls >= number => is_over = true,
+                Kind::Close if calls >= number => {
+                    return Err(mismatch(format!(
+                        "rank {them} has left after other calls than rank {} made",
+                        self.own_id().0
+                    )));
+                }
+                _ if calls > number => {}
+                _ => {
+                    let last = departure.last_call.as_ref().filter(|claim| claim.number > 0);
+                    let last = last
+                        .map(|claim| format!(" after call {} ({})", claim.number, claim.what))
+                        .unwrap_or_default();
+                    return Err(Error::new(
+                        ErrorKind::Peer,
+                        format!("rank {them} has left the group{last}: see its log for why"),
+                    ));
+                }
+            }
+        }
+        Ok(is_over)
     }
 }
 
-impl Engine {
-    /// Makes rank `n` peer `n`.
-    pub fn join(&mut self, rank: u32, ranks: &[Address], terms: &Terms) -> Result<()> {
-        for (expected, &address) in (0..).zip(ranks) {
-            let PeerId(found) = self.add_peer(address)?;
-            if found != expected {
-                return Err(Error::new(
-                    ErrorKind::Rendezvous,
-                    format!("ranks {found} and {expected} both have the address {address}: set UET_IFNAME"),
-                ));
-            }
-        }
-        let mut place = uet_collective::Group::new(rank, ranks.len() as u32);
-        place.chunk = terms.chunk();
-        let path = &mut self.path;
-        let reason = path.memory.allocate(terms.payload().min(1024) as u64);
-        path.core.recv(
-            path.now,
-            Purpose::Abort.into(),
-            Matching::untagged().queue(ABORT_QUEUE),
-            reason,
-            Placement::Copy,
-            &mut path.memory,
-        );
-        self.group = Some(Group { place, calls: 0, failure: None, reason });
-        Ok(())
-    }
-
-    pub(super) fn new_call(&mut self, collective: Collective) -> Result<Call> {
-        let group = self.group.as_mut().expect("only a communicator starts collectives");
-        if let Some(error) = &group.failure {
-            return Err(error.clone());
-        }
-        if self.running > MOST_CALLS_AT_ONCE {
-            return Err(Error::invalid(format!(
-                "more than {MOST_CALLS_AT_ONCE} collectives at once: wait for some first"
-            )));
-        }
-        group.calls += 1;
-        // The barrier that ends start-up is number 0.
-        Ok(Call::new(group.calls - 1, collective, group.place))
-    }
-
-    pub(super) fn on_abort(&mut self, message: Envelope) {
-        let Some(group) = &self.group else { return };
-        let reason = String::from_utf8_lossy(self.path.memory.read(group.reason.part(0, message.len.into())));
-        let error = Error::new(ErrorKind::Aborted, format!("rank {} failed: {reason}", message.peer.0));
-        self.fail_calls(&error);
-    }
-
-    /// Fails every call, and tells the other ranks, which may be waiting for this one.
-    pub(super) fn fail_group(&mut self, error: &Error) {
-        let Some(&Group { place, reason, failure: None, .. }) = self.group.as_ref() else { return };
-        tracing::debug!(%error, "the group has failed");
-        self.fail_calls(error);
-        let text = error.to_string();
-        let text = &text.as_bytes()[..text.len().min(reason.len as usize)];
-        for rank in (0..place.size).filter(|&rank| rank != place.rank) {
-            let copy = self.path.memory.allocate(text.len() as u64);
-            self.path.memory.place(copy, Placement::Copy, text);
-            let op = self.copies.add(copy.region, None);
-            self.path.core.send(
-                self.path.now,
-                op,
-                Message::new(PeerId(rank), copy).queue(ABORT_QUEUE).urgent(),
-            );
-        }
-    }
-
-    fn fail_calls(&mut self, error: &Error) {
-        let Some(group) = self.group.as_mut().filter(|group| group.failure.is_none()) else { return };
-        group.failure = Some(error.clone());
-        let calls: Vec<TaskId> = self
-            .tasks
-            .iter()
-            .filter(|(_, task)| matches!(task.work, Work::Call(_)))
-            .map(|(&id, _)| id)
-            .collect();
-        self.fail(&calls, error);
-    }
-
-    /// The error of a call that waits while a rank's message for the same call matches nothing.
-    pub(super) fn contradiction(&self, call: &Call) -> Option<Error> {
-        let rank = self.path.core.unexpected().find(|message| call.is_contradicted_by(message))?.peer.0;
-        let (number, ours, us) = (call.number, call.collective, self.group.as_ref()?.place.rank);
-        let message = format!(
-            "call {number} is {ours} on rank {us} but something else on rank {rank}: every rank must make the same calls, in the same order"
-        );
-        Some(Error::new(ErrorKind::Mismatch, message))
-    }
+pub(super) fn mismatch(what: String) -> Error {
+    Error::new(ErrorKind::Mismatch, format!("{what}: every rank must make the same calls, in the same order"))
 }

@@ -1,23 +1,36 @@
 //! The engine: the core, a link and the callers' tasks, behind one lock.
 
 mod call;
+mod copies;
 mod datapath;
 mod directory;
 mod group;
+mod history;
+mod membership;
+mod notices;
+mod probe;
 mod purpose;
 mod regions;
+mod review;
+mod survey;
 mod tuning;
 
-pub(crate) use call::Collective;
+pub(crate) use call::Request;
+pub(crate) use group::GroupId;
+pub(crate) use history::mix;
+pub(crate) use membership::GroupOperation;
 pub(crate) use purpose::TaskId;
+pub(crate) use survey::Plan;
 pub(crate) use tuning::Terms;
 
 use crate::lending::Loan;
 use crate::progress::Drive;
+use crate::status::{PathReport, PeerStatus, Status};
 use crate::{Config, Error, ErrorKind, Result};
-use call::Call;
+use call::{Call, Lent};
+use copies::{Copies, Copy};
 use datapath::Datapath;
-use purpose::{Copies, Purpose};
+use purpose::Purpose;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::task::Waker;
@@ -28,31 +41,51 @@ use uet_core::{
     Completion, Counters, Envelope, Matching, Memory, Message, Nanos, OpError, PeerId, Placement, Span,
 };
 
-/// How often waiting tasks are checked for timeouts and disagreements.
-const REVIEW_INTERVAL: Nanos = 250_000_000;
 /// How long closing waits for peers to confirm that they need nothing more.
 const LINGER: Nanos = 1_000_000_000;
 
-/// What a caller wants done with a buffer.
+/// What a caller wants done with its buffers.
 pub(crate) enum Operation {
     Send(PeerId, Option<u64>),
     Recv(Matching),
-    Collective(Collective),
+    InGroup(GroupId, GroupOperation),
 }
 
-/// How a task ended, with the envelope of its message if it had just one.
-pub(crate) type Outcome = Result<Option<Envelope>>;
+/// What some tasks end with.
+#[derive(Clone)]
+pub(crate) enum Product {
+    /// With the sender's rank in the task's group, if it has one.
+    Message(Envelope, u32),
+    Reports(Vec<PathReport>),
+}
+
+pub(crate) type Outcome = Result<Option<Product>>;
 
 #[allow(clippy::large_enum_variant, reason = "boxing a call would allocate for every collective")]
 enum Work {
-    Message,
+    Send(PeerId),
+    Recv(Option<PeerId>),
     Call(Call),
+    Survey(survey::Survey),
     Ended(Outcome),
+}
+
+impl Work {
+    fn describe(&self) -> Option<String> {
+        match self {
+            Self::Send(_) => Some("send".into()),
+            Self::Recv(_) => Some("receive".into()),
+            Self::Call(call) => Some(format!("call {} ({})", call.number, call.descriptor)),
+            Self::Survey(_) => Some("probe".into()),
+            Self::Ended(_) => None,
+        }
+    }
 }
 
 struct Task {
     work: Work,
-    buffer: Span,
+    lent: Lent,
+    group: Option<GroupId>,
     started: Nanos,
     is_future: bool,
     waker: Option<Waker>,
@@ -60,30 +93,39 @@ struct Task {
 
 pub(crate) struct Engine {
     path: Datapath,
+    terms: Terms,
     tasks: FxHashMap<TaskId, Task>,
     last_task: TaskId,
     /// Tasks that have not ended, and the futures among them.
     running: usize,
     futures: usize,
+    surveys: Vec<TaskId>,
     woken: Vec<Waker>,
     copies: Copies,
-    group: Option<group::Group>,
+    /// In the whole job, if this is a rank of one.
+    rank: Option<u32>,
+    groups: FxHashMap<GroupId, group::Group>,
+    board: Option<notices::Noticeboard>,
     timeout: Nanos,
     next_review: Nanos,
     linger_until: Option<Nanos>,
 }
 
 impl Engine {
-    pub fn new(link: Box<dyn Link>, terms: &Terms, config: &Config) -> Result<Self> {
+    pub fn new(link: Box<dyn Link>, terms: Terms, config: &Config) -> Result<Self> {
         Ok(Self {
             path: Datapath::new(terms.endpoint(config, &*link)?, link, config.dscp),
+            terms,
             tasks: FxHashMap::default(),
             last_task: TaskId::default(),
             running: 0,
             futures: 0,
+            surveys: Vec::new(),
             woken: Vec::new(),
             copies: Copies::new(terms.small_message()),
-            group: None,
+            rank: None,
+            groups: FxHashMap::default(),
+            board: None,
             timeout: config.timeout.as_nanos() as Nanos,
             next_review: 0,
             linger_until: None,
@@ -98,6 +140,21 @@ impl Engine {
         self.path.core.counters()
     }
 
+    pub fn status(&mut self) -> Status {
+        let peer = |it: uet_core::PeerReport| Some(PeerStatus::new(&it, *self.path.peers.address(it.peer)?));
+        let mut peers: Vec<_> = self.path.core.peers().filter_map(peer).collect();
+        peers.sort_by_key(|peer| peer.rank);
+        let (address, payload) = (self.path.link.address(), self.terms.payload());
+        Status {
+            rank: self.rank,
+            address,
+            payload,
+            counters: self.counters(),
+            peers,
+            waiting: self.waiting(),
+        }
+    }
+
     pub fn add_peer(&mut self, address: Address) -> Result<PeerId> {
         let ours = self.path.link.address();
         if address.listening().is_ipv4() != ours.listening().is_ipv4() {
@@ -108,12 +165,22 @@ impl Engine {
         self.path.peers.add(address)
     }
 
-    /// Makes a task that holds `loan` until it is retired.
-    pub fn borrow(&mut self, loan: Loan, is_future: bool) -> TaskId {
+    /// Makes a task that holds the loans until it is retired.
+    pub fn borrow(&mut self, input: Option<Loan>, output: Loan, is_future: bool) -> TaskId {
         self.last_task = self.last_task.next();
-        let (buffer, started) = (self.path.memory.borrow(loan), self.path.tick());
-        self.tasks
-            .insert(self.last_task, Task { work: Work::Message, buffer, started, is_future, waker: None });
+        let lent = Lent {
+            input: input.map(|loan| self.path.memory.borrow(loan)),
+            output: self.path.memory.borrow(output),
+        };
+        let task = Task {
+            work: Work::Recv(None),
+            lent,
+            group: None,
+            started: self.path.tick(),
+            is_future,
+            waker: None,
+        };
+        self.tasks.insert(self.last_task, task);
         self.running += 1;
         self.futures += usize::from(is_future);
         self.last_task
@@ -121,34 +188,41 @@ impl Engine {
 
     /// Gives a new task its operation, and sends the first packets.
     pub fn start(&mut self, id: TaskId, operation: Operation) {
-        let (op, buffer, path) = (Purpose::Task(id, Token(0)).into(), self.tasks[&id].buffer, &mut self.path);
-        let peer = match operation {
-            Operation::Send(peer, _) => Some(peer),
-            Operation::Recv(matching) => matching.source(),
-            Operation::Collective(_) => None,
+        let lent = self.tasks[&id].lent;
+        let known = |peer: PeerId| match self.path.peers.address(peer) {
+            Some(_) => Ok(()),
+            None => Err(Error::invalid(format!("peer {} is unknown: use an id from add_peer", peer.0))),
         };
-        if let Some(PeerId(peer)) = peer.filter(|&peer| path.peers.address(peer).is_none()) {
-            return self
-                .end(id, Err(Error::invalid(format!("peer {peer} is unknown: use an id from add_peer"))));
-        }
-        match operation {
-            Operation::Send(peer, tag) => {
-                let message = Message::new(peer, buffer);
-                path.core.send(path.now, op, tag.map_or(message, |tag| message.tag(tag)));
-            }
+        let started = match operation {
+            Operation::Send(peer, tag) => known(peer).map(|()| {
+                let message = Message::new(peer, lent.output);
+                self.send(id, peer, tag.map_or(message, |tag| message.tag(tag)));
+            }),
             Operation::Recv(matching) => {
-                path.core.recv(path.now, op, matching, buffer, Placement::Copy, &mut path.memory)
+                matching.source().map_or(Ok(()), known).map(|()| self.recv(id, matching, lent.output))
             }
-            Operation::Collective(collective) => match self.new_call(collective) {
-                Ok(call) => {
-                    self.tasks.entry(id).and_modify(|task| task.work = Work::Call(call));
-                    self.advance(id, |_| {});
-                }
-                Err(error) => self.end(id, Err(error)),
-            },
+            Operation::InGroup(group, operation) => self.start_in_group(id, group, operation, lent),
+        };
+        if let Err(error) = started {
+            self.end(id, Err(error));
         }
         self.path.transmit();
         self.take_completions();
+    }
+
+    fn set_work(&mut self, id: TaskId, work: Work) {
+        self.tasks.entry(id).and_modify(|task| task.work = work);
+    }
+
+    fn send(&mut self, id: TaskId, to: PeerId, message: Message) {
+        self.set_work(id, Work::Send(to));
+        self.path.core.send(self.path.now, Purpose::Task(id, Token(0)).into(), message);
+    }
+
+    fn recv(&mut self, id: TaskId, matching: Matching, span: Span) {
+        self.set_work(id, Work::Recv(matching.source()));
+        let (op, path) = (Purpose::Task(id, Token(0)).into(), &mut self.path);
+        path.core.recv(path.now, op, matching, span, Placement::Copy, &mut path.memory);
     }
 
     pub fn set_waker(&mut self, id: TaskId, waker: &Waker) {
@@ -167,16 +241,13 @@ impl Engine {
         Some(outcome)
     }
 
-    /// Cancels the task if it is running, and gives up its buffer for good.
+    /// Cancels the task if it is running, and gives up its buffers for good.
     pub fn retire(&mut self, id: TaskId) {
-        // The loan goes first, so that not even a panic below could leave it behind.
-        let Some(task) = self.tasks.get(&id) else { return };
-        self.path.memory.release(task.buffer.region);
-        if !matches!(task.work, Work::Ended(_)) {
-            self.fail_task(
-                id,
-                &Error::new(ErrorKind::Aborted, "it was cancelled, or its group closed, before it finished"),
-            );
+        // The loans go first, so that not even a panic below could leave them behind.
+        let Some(Task { lent, work, .. }) = self.tasks.get(&id) else { return };
+        lent.input.into_iter().chain([lent.output]).for_each(|span| self.path.memory.release(span.region));
+        if !matches!(work, Work::Ended(_)) {
+            self.fail_task(id, &Error::new(ErrorKind::Aborted, "it was cancelled before it finished"));
         }
         self.tasks.remove(&id);
     }
@@ -184,18 +255,18 @@ impl Engine {
     /// Fails what is running, and asks peers to close their side.
     pub fn close(&mut self) {
         let running: Vec<_> = self.tasks.keys().copied().collect();
-        let error =
-            Error::new(ErrorKind::Closed, "the endpoint or group was closed before the operation finished");
-        running.into_iter().for_each(|id| self.fail_task(id, &error));
+        self.stop(
+            &running,
+            &Err(Error::new(ErrorKind::Closed, "the endpoint was closed before the operation finished")),
+        );
         self.linger_until = Some(self.path.tick() + LINGER);
         self.path.core.close(self.path.now);
     }
 
     /// A small message outlives its call, so it gets as long as any send would. All else is courtesy.
     pub fn may_leave(&self) -> bool {
-        let owes_data = !self.copies.is_empty() && !self.group.as_ref().is_some_and(group::Group::has_failed);
         self.path.core.is_closed()
-            || (!owes_data && self.linger_until.is_some_and(|until| until <= self.path.now))
+            || (self.linger_until.is_some_and(|until| until <= self.path.now) && !self.copies.owe_data())
     }
 
     fn take_completions(&mut self) -> bool {
@@ -203,22 +274,27 @@ impl Engine {
         while let Some(Completion { op, result, .. }) = self.path.core.poll_completion() {
             any = true;
             match (Purpose::from(op), result) {
-                (Purpose::Task(id, token), Ok(envelope)) => {
-                    match self.tasks.get(&id).map(|task| &task.work) {
-                        Some(Work::Message) => self.end(id, Ok(Some(envelope))),
-                        _ => self.advance(id, |call| call.run.complete(token)),
+                (Purpose::Task(id, token), Ok(envelope)) => match self.tasks.get(&id) {
+                    Some(Task { work: Work::Send(_) | Work::Recv(_), group, .. }) => {
+                        let members =
+                            group.and_then(|id| self.groups.get(&id)).map_or(&[][..], |group| &group.members);
+                        let rank = members.iter().position(|&peer| peer == envelope.peer).unwrap_or(0);
+                        self.end(id, Ok(Some(Product::Message(envelope, rank as u32))));
                     }
-                }
-                (Purpose::Task(_, _), Err(OpError::Cancelled)) | (Purpose::Abort, Err(_)) => {}
+                    _ => self.advance(id, Some(token)),
+                },
+                (Purpose::Task(..), Err(OpError::Cancelled)) => {}
                 (Purpose::Task(id, _), Err(error)) => self.fail_task(id, &self.explain(error)),
-                (Purpose::Abort, Ok(message)) => self.on_abort(message),
+                (Purpose::Notice, result) => self.on_notice(result.ok()),
                 (Purpose::Copy(number), result) => {
-                    let Some((region, waiting)) = self.copies.remove(number) else { continue };
-                    self.path.memory.release(region);
-                    match (result, waiting) {
-                        (Err(error), _) => self.fail_group(&self.explain(error)),
-                        (Ok(_), Some(id)) => self.advance(id, |call| call.open_copies -= 1),
-                        (Ok(_), None) => {}
+                    let Some(copy) = self.copies.remove(number) else { continue };
+                    self.path.memory.release(copy.region);
+                    match (result, copy.waiter) {
+                        (Ok(_), Some((id, token))) => self.advance(id, Some(token)),
+                        (Err(error), _) if !copy.is_notice && error != OpError::Cancelled => {
+                            self.fail_group(copy.group, &self.explain(error))
+                        }
+                        _ => {}
                     }
                 }
             }
@@ -226,11 +302,15 @@ impl Engine {
         any
     }
 
-    fn advance(&mut self, id: TaskId, news: impl FnOnce(&mut Call)) {
-        let Some(Task { work: Work::Call(call), buffer, .. }) = self.tasks.get_mut(&id) else { return };
-        news(call);
-        if call.advance(id, *buffer, &mut self.path, &mut self.copies) {
-            self.end(id, Ok(None));
+    fn advance(&mut self, id: TaskId, completed: Option<Token>) {
+        let Some(Task { work: Work::Call(call), group: Some(group), .. }) = self.tasks.get_mut(&id) else {
+            return;
+        };
+        completed.into_iter().for_each(|token| call.run.complete(token));
+        match call.advance(id, &self.groups[group], &mut self.path, &mut self.copies) {
+            Ok(false) => {}
+            Ok(true) => self.end(id, Ok(None)),
+            Err(error) => self.fail_task(id, &error),
         }
     }
 
@@ -238,31 +318,39 @@ impl Engine {
         let Some(task) = self.tasks.get_mut(&id).filter(|task| !matches!(task.work, Work::Ended(_))) else {
             return;
         };
+        if let Work::Call(call) = &mut task.work {
+            call.release(&mut self.path);
+        }
         task.work = Work::Ended(outcome);
         self.running -= 1;
         self.futures -= usize::from(task.is_future);
         self.woken.extend(task.waker.take());
     }
 
-    /// A failed collective takes its whole group with it.
+    /// A collective cannot be left half done, and a rank that is gone is gone for all: either fails the whole group.
     fn fail_task(&mut self, id: TaskId, error: &Error) {
-        match self.tasks.get(&id).map(|task| &task.work) {
-            Some(Work::Call(Call { number: 0, .. })) => {
-                self.fail_group(&Error::new(error.kind(), format!("at start-up: {error}")))
+        match self.tasks.get(&id) {
+            Some(Task { work: Work::Ended(_), .. }) | None => {}
+            Some(Task { work: Work::Call(call), group: Some(group), .. }) => {
+                self.fail_group(*group, &call.blame(error))
             }
-            Some(Work::Call(call)) => self.fail_group(&Error::new(
-                error.kind(),
-                format!("call {} ({}): {error}", call.number, call.collective),
-            )),
-            Some(Work::Message) => self.fail(&[id], error),
-            _ => {}
+            Some(Task { group: Some(group), .. }) if error.kind() == ErrorKind::Peer => {
+                self.fail_group(*group, error)
+            }
+            Some(_) => self.stop(&[id], &Err(error.clone())),
         }
     }
 
-    fn fail(&mut self, ids: &[TaskId], error: &Error) {
-        let chosen = |op| matches!(Purpose::from(op), Purpose::Task(id, _) if ids.contains(&id));
-        self.path.core.cancel(self.path.now, chosen, &mut self.path.memory);
-        ids.iter().for_each(|&id| self.end(id, Err(error.clone())));
+    /// Ends tasks whatever they have under way.
+    fn stop(&mut self, ids: &[TaskId], outcome: &Outcome) {
+        let chosen: rustc_hash::FxHashSet<_> = ids.iter().collect();
+        let is_chosen = |op| matches!(Purpose::from(op), Purpose::Task(id, _) if chosen.contains(&id));
+        self.path.core.cancel(self.path.now, is_chosen, &mut self.path.memory);
+        ids.iter().for_each(|&id| self.end(id, outcome.clone()));
+    }
+
+    fn noun(&self) -> &'static str {
+        if self.rank.is_some() { "rank" } else { "peer" }
     }
 
     fn explain(&self, error: OpError) -> Error {
@@ -271,46 +359,22 @@ impl Engine {
         else {
             return Error::invalid(error);
         };
-        let (noun, ours) = (if self.group.is_some() { "rank" } else { "peer" }, self.path.link.address());
-        let refusal = self
-            .path
-            .link
-            .last_error()
-            .map(|it| format!(" (the kernel has refused a datagram: {it})"))
-            .unwrap_or_default();
-        let kind =
-            if matches!(error, OpError::DoesNotFit { .. }) { ErrorKind::Mismatch } else { ErrorKind::Peer };
-        Error::new(kind, format!("{noun} {peer} at {address}, seen from {ours}: {error}{refusal}"))
-    }
-
-    fn review(&mut self) {
-        let now = self.path.now;
-        self.next_review = now + REVIEW_INTERVAL.min(self.timeout / 4);
-        let late = || {
-            Error::new(
-                ErrorKind::Timeout,
-                format!(
-                    "not finished after {:?}: see whether every peer made its matching call, or raise UET_TIMEOUT",
-                    Duration::from_nanos(self.timeout)
-                ),
-            )
+        let kind = match error {
+            OpError::DoesNotFit { .. } | OpError::Refused(_, uet_core::wire::ReturnCode::TOO_LONG) => {
+                ErrorKind::Mismatch
+            }
+            OpError::Abandoned(_) | OpError::Refused(..) => ErrorKind::Aborted,
+            _ => ErrorKind::Peer,
         };
-        let mut failures = Vec::new();
-        for (&id, task) in &self.tasks {
-            match &task.work {
-                Work::Ended(_) => {}
-                _ if now - task.started >= self.timeout => failures.push((id, late())),
-                Work::Call(call) => failures.extend(self.contradiction(call).map(|error| (id, error))),
-                Work::Message => {}
-            }
-        }
-        for (id, error) in failures {
-            if error.kind() == ErrorKind::Mismatch {
-                self.fail_group(&error)
-            } else {
-                self.fail_task(id, &error)
-            }
-        }
+        Error::new(
+            kind,
+            format!(
+                "{} {peer} at {address}, seen from {}: {error}{}",
+                self.noun(),
+                self.path.link.address(),
+                self.path.refusal()
+            ),
+        )
     }
 }
 
@@ -319,6 +383,9 @@ impl Drive for Engine {
         let running = self.running;
         let received = self.path.receive();
         let completed = self.take_completions();
+        if !(self.path.probes.is_empty() && self.surveys.is_empty()) {
+            self.tend_probes();
+        }
         if self.running > 0 && self.path.now >= self.next_review {
             self.review();
         }
@@ -328,7 +395,7 @@ impl Drive for Engine {
     fn time_to_deadline(&mut self) -> Option<Duration> {
         let review = (self.running > 0).then_some(self.next_review);
         let linger = self.linger_until.filter(|&until| until > self.path.now);
-        self.path.time_to_deadline(review.into_iter().chain(linger).min())
+        self.path.time_to_deadline([review, linger, self.next_probe()].into_iter().flatten().min())
     }
 
     fn has_futures(&self) -> bool {

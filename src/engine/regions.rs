@@ -65,11 +65,15 @@ impl Regions {
         &self.regions[key(span.region)].bytes()[span.range()]
     }
 
+    pub fn write(&mut self, span: Span) -> &mut [u8] {
+        &mut self.regions[key(span.region)].bytes_mut()[span.range()]
+    }
+
     fn insert(&mut self, region: Region, len: u64) -> Span {
         Span::new(RegionId(self.regions.insert(region).data().as_ffi()), len)
     }
 
-    fn transfer(&mut self, from: Span, to: Span, placement: Placement) {
+    pub fn transfer(&mut self, from: Span, to: Span, placement: Placement) {
         let both = self.regions.get_disjoint_mut([key(from.region), key(to.region)]);
         let [source, target] = both.expect("a transfer is between two live regions");
         uet_collective::place(&mut target.bytes_mut()[to.range()], placement, &source.bytes()[from.range()]);
@@ -78,7 +82,7 @@ impl Regions {
 
 impl Memory for Regions {
     fn place(&mut self, to: Span, placement: Placement, bytes: &[u8]) {
-        uet_collective::place(&mut self.regions[key(to.region)].bytes_mut()[to.range()], placement, bytes);
+        uet_collective::place(self.write(to), placement, bytes);
     }
 
     fn stash(&mut self, len: u64) -> Option<RegionId> {

@@ -42,14 +42,29 @@ impl Terms {
         self.payload
     }
 
+    pub fn job_id(&self) -> u32 {
+        self.job_id
+    }
+
+    pub fn datagram(&self) -> usize {
+        self.payload + OVERHEAD
+    }
+
+    pub fn limit(&mut self, datagram: usize, core: &mut uet_core::Endpoint) -> Result<()> {
+        self.payload = self.payload.min(datagram.saturating_sub(OVERHEAD) / 64 * 64);
+        core.resize_packets(self.payload as u32, self.burst() as u16).map_err(Error::invalid)
+    }
+
     fn burst(&self) -> usize {
         (BURST_BYTES / (self.payload + OVERHEAD)).min(63)
     }
 
-    /// A message of a pipelined collective: whole bursts, and few enough to stay in the cache.
-    pub fn chunk(&self) -> u64 {
-        let burst = self.burst() * self.payload;
-        (burst * ((256 << 10) / burst)) as u64
+    pub fn place(&self, rank: u32, size: u32) -> uet_collective::Group {
+        let (mut place, burst) =
+            (uet_collective::Group::new(rank, size), (self.burst() * self.payload) as u64);
+        // Whole bursts, and few enough to stay in the cache.
+        (place.chunk, place.small) = (place.chunk / burst * burst, place.small.min(self.small_message()));
+        place
     }
 
     /// A message up to this size leaves at once, on standing credit.
@@ -72,6 +87,7 @@ impl Terms {
         core.standing_credit = self.standing_credit as u64;
         core.credit_pool =
             link.capacity().saturating_sub(unasked).clamp(link.capacity() / 4 + 1, 1 << 30) as u64;
+        core.counts_paths = true;
         core.peer_timeout = config.peer_timeout.as_nanos() as u64;
         uet_core::Endpoint::new(core).map_err(Error::invalid)
     }

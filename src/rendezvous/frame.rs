@@ -1,7 +1,9 @@
 //! The rendezvous's two messages, and their framing: a magic word, a length, a CRC-32, then JSON.
 
+use super::roster::{Card, Roster};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
 
 /// Its last byte is the version of the whole protocol between ranks, tags and schedules included.
 const MAGIC: [u8; 4] = *b"UET\x01";
@@ -12,10 +14,10 @@ const HEADER: usize = 12;
 pub(super) struct Hello {
     pub rank: u32,
     pub world_size: u32,
-    pub address: Vec<u8>,
-    pub max_datagram: usize,
-    pub capacity: usize,
-    pub congestion: String,
+    pub job: Option<String>,
+    /// Its address is merely that of its route to rank 0.
+    pub may_move: bool,
+    pub card: Card,
 }
 
 /// From rank 0 to each rank.
@@ -23,16 +25,8 @@ pub(super) struct Hello {
 pub(super) enum Reply {
     Roster(Roster),
     Refusal(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Roster {
-    /// Fresh for each attempt, so that packets of an earlier one are foreign.
-    pub job_id: u32,
-    pub addresses: Vec<Vec<u8>>,
-    /// The least of all ranks'.
-    pub max_datagram: usize,
-    pub capacity: usize,
+    /// Connect again, to this address, whose route is one that the other ranks can use.
+    ComeBy(SocketAddr),
 }
 
 #[derive(Debug, PartialEq)]

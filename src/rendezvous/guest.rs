@@ -1,15 +1,14 @@
 //! The side of every rank but 0.
 
-use super::frame::{self, Parsed, Reply, Roster};
-use super::{Meeting, failure};
+use super::frame::{self, Hello, Parsed, Reply};
+use super::roster::Roster;
+use super::{Meeting, RETRY, failure, store};
 use crate::{ErrorKind, Result};
 use std::io::{self, Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 use uet_core::link::Link;
 
-const RETRY: Duration = Duration::from_millis(20);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const READ_TIMEOUT: Duration = Duration::from_millis(100);
 /// Enough for the largest group's addresses.
 const LONGEST_REPLY: usize = 8 << 20;
@@ -17,21 +16,34 @@ const LONGEST_REPLY: usize = 8 << 20;
 impl Meeting<'_> {
     pub(super) fn visit(&mut self) -> Result<(Box<dyn Link>, Roster)> {
         let master = self.master().map(|(host, port)| format!("rank 0 at {host}:{port}"))?;
-        let mut opened = None;
+        let (mut redirection, mut was_redirected) = (None, false);
         loop {
-            // A connection that ends with no answer may have been to an earlier attempt's rank 0.
-            let problem = match self.connect() {
+            let problem = match self.find_host(redirection.take()) {
                 Ok(mut stream) => {
-                    let (link, hello) = opened
-                        .take()
-                        .map_or_else(|| self.open(stream.local_addr().ok().map(|it| it.ip())), Ok)?;
-                    if stream.write_all(&frame::encode(&hello)).is_ok()
-                        && let Some(roster) = self.await_roster(&mut stream, &master)?
-                    {
-                        return Ok((link, roster));
+                    let (link, card) = self.open(stream.local_addr().ok().map(|it| it.ip()))?;
+                    let may_move = !was_redirected && self.config.interface.is_none();
+                    let hello = Hello {
+                        rank: self.rank,
+                        world_size: self.size,
+                        job: self.config.job.clone(),
+                        may_move,
+                        card,
+                    };
+                    let sent = stream
+                        .set_read_timeout(Some(READ_TIMEOUT))
+                        .and_then(|()| stream.write_all(&frame::encode(&hello)));
+                    match sent.ok().map(|()| self.await_reply(&mut stream, &master)).transpose()?.flatten() {
+                        Some(Reply::Roster(roster)) => return Ok((link, roster)),
+                        Some(Reply::Refusal(reason)) => {
+                            return Err(failure(format!("rank 0 failed: {reason}")));
+                        }
+                        Some(Reply::ComeBy(address)) => {
+                            (redirection, was_redirected) = (Some(address), true);
+                            format!("it asked to be reached at {address}")
+                        }
+                        // It may have been an earlier attempt's rank 0, or another job's.
+                        None => "it closed the connection".to_owned(),
                     }
-                    opened = Some((link, hello));
-                    "it closed the connection".to_owned()
                 }
                 Err(error) if error.kind() == ErrorKind::Rendezvous => error.to_string(),
                 Err(error) => return Err(error),
@@ -43,22 +55,23 @@ impl Meeting<'_> {
         }
     }
 
-    fn connect(&self) -> Result<TcpStream> {
-        let mut problem = failure("the name has no address");
-        for address in self.resolve()? {
-            match TcpStream::connect_timeout(&address, CONNECT_TIMEOUT.min(self.config.startup_timeout)) {
-                // With nobody listening, the kernel now and then connects a socket to itself.
-                Ok(stream) if stream.local_addr().ok() == Some(address) => {}
-                Ok(stream) => {
-                    return stream.set_read_timeout(Some(READ_TIMEOUT)).map(|()| stream).map_err(failure);
+    fn find_host(&self, redirection: Option<SocketAddr>) -> Result<TcpStream> {
+        match redirection {
+            Some(address) => self.connect([address]),
+            None if self.config.master_is_store => {
+                let mut store = self.connect_to_master()?;
+                let mut address = store::look_up(&mut store).map_err(failure)?;
+                // Rank 0 reached the store over loopback, so it is on the store's host.
+                if address.ip().is_loopback() {
+                    address.set_ip(store.peer_addr().map_err(failure)?.ip());
                 }
-                Err(error) => problem = failure(error),
+                self.connect([address])
             }
+            None => self.connect_to_master(),
         }
-        Err(problem)
     }
 
-    fn await_roster(&mut self, stream: &mut TcpStream, master: &str) -> Result<Option<Roster>> {
+    fn await_reply(&mut self, stream: &mut TcpStream, master: &str) -> Result<Option<Reply>> {
         let (mut bytes, mut piece) = (Vec::new(), [0; 16 << 10]);
         loop {
             match stream.read(&mut piece) {
@@ -68,10 +81,7 @@ impl Meeting<'_> {
                 _ => return Ok(None),
             }
             match frame::parse(&bytes, LONGEST_REPLY) {
-                Parsed::Whole(Reply::Roster(roster)) => return Ok(Some(roster)),
-                Parsed::Whole(Reply::Refusal(reason)) => {
-                    return Err(failure(format!("rank 0 failed: {reason}")));
-                }
+                Parsed::Whole(reply) => return Ok(Some(reply)),
                 Parsed::Garbage => {
                     return Err(failure(format!(
                         "what answers as {master} is another program or version: check MASTER_PORT"

@@ -1,14 +1,14 @@
 //! Rank 0's side: gathering the others, whoever else connects.
 
-use super::frame::{self, Hello, Parsed, Reply, Roster};
-use super::{Meeting, failure};
+use super::frame::{self, Hello, Parsed, Reply};
+use super::roster::Roster;
+use super::{Meeting, RETRY, failure, store};
 use crate::Result;
 use std::collections::{BTreeMap, VecDeque};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
-use uet_core::link::{Address, Link};
+use uet_core::link::Link;
 
 const POLL: Duration = Duration::from_millis(2);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -42,10 +42,26 @@ impl Meeting<'_> {
         outcome
     }
 
+    fn listen_and_publish(&mut self) -> Result<TcpListener> {
+        let (host, port) = self.master().map(|(host, port)| (host.to_owned(), port))?;
+        if !self.config.master_is_store {
+            return Self::listen(&host, port);
+        }
+        let listener = Self::listen(&host, 0)?;
+        let publish = |mut store: TcpStream| {
+            let address = (store.local_addr()?.ip(), listener.local_addr()?.port()).into();
+            store::publish(&mut store, address)
+        };
+        while let Err(error) = self.connect_to_master().and_then(|store| publish(store).map_err(failure)) {
+            self.keep_waiting(|| format!("torchrun's store at {host}:{port} ({error})"))?;
+            std::thread::sleep(RETRY);
+        }
+        Ok(listener)
+    }
+
     /// On every address, since a host's name may mean another one to the other hosts. A loopback
     /// address that was asked for outright is kept.
-    fn listen(&self) -> Result<TcpListener> {
-        let (host, port) = self.master()?;
+    fn listen(host: &str, port: u16) -> Result<TcpListener> {
         let listener = match host.parse::<IpAddr>() {
             Ok(ip) if ip.is_loopback() => TcpListener::bind((ip, port)),
             Ok(IpAddr::V4(_)) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)),
@@ -63,10 +79,11 @@ impl Meeting<'_> {
         if self.size == 1 {
             return Ok(());
         }
-        let listener = self.listen()?;
+        let listener = self.listen_and_publish()?;
         loop {
             lobby.accept(&listener)?;
-            for (stream, hello) in lobby.take_hellos() {
+            // Another job's rank is a stray like any other.
+            for (stream, hello) in lobby.take_hellos().into_iter().filter(|it| it.1.job == self.config.job) {
                 if let Err(error) = self.check(&hello, lobby) {
                     lobby.turned_away.push(stream);
                     return Err(error);
@@ -75,6 +92,7 @@ impl Meeting<'_> {
             }
             if lobby.guests.len() + 1 == self.size as usize {
                 lobby.guests.retain(|_, guest| is_open(&guest.0));
+                lobby.redirect();
             }
             if lobby.guests.len() + 1 == self.size as usize {
                 return Ok(());
@@ -102,42 +120,16 @@ impl Meeting<'_> {
     }
 
     fn draw_up(&self, lobby: &Lobby) -> Result<(Box<dyn Link>, Roster)> {
-        let routes =
-            lobby.guests.values().filter_map(|guest| Some(guest.0.local_addr().ok()?.ip().to_canonical()));
-        let (link, ours) = self.open(routes.min_by_key(IpAddr::is_loopback))?;
-        let hellos = || std::iter::once(&ours).chain(lobby.guests.values().map(|guest| &guest.1));
-        let our_ip = link.address().listening().ip();
-        for Hello { rank, address, congestion, .. } in hellos() {
-            let ip = Address::from_bytes(address)
-                .ok_or_else(|| failure(format!("rank {rank} sent no valid address")))?
-                .listening()
-                .ip();
-            if (ip.is_loopback(), ip.is_ipv4()) != (our_ip.is_loopback(), our_ip.is_ipv4()) {
-                return Err(failure(format!(
-                    "rank {rank} is on {ip} and rank 0 on {our_ip}, which cannot talk: give MASTER_ADDR as an address, or set UET_IFNAME"
-                )));
-            }
-            if *congestion != ours.congestion {
-                return Err(failure(format!(
-                    "rank {rank} has UET_CC={congestion} but rank 0 has {}: give all ranks the same",
-                    ours.congestion
-                )));
-            }
-        }
-        let roster = Roster {
-            job_id: RandomState::new().hash_one(link.address()) as u32 >> 8,
-            addresses: hellos().map(|hello| hello.address.clone()).collect(),
-            max_datagram: hellos().map(|hello| hello.max_datagram).fold(usize::MAX, usize::min),
-            capacity: hellos().map(|hello| hello.capacity).fold(usize::MAX, usize::min),
-        };
-        if hellos().any(|hello| hello.max_datagram != roster.max_datagram) {
-            tracing::warn!(
-                "the ranks' MTUs differ: all will send at most {} bytes of UDP payload",
-                roster.max_datagram
-            );
-        }
-        Ok((link, roster))
+        let (link, ours) = self.open(lobby.best_door().map(|door| door.ip()))?;
+        let cards: Vec<_> =
+            std::iter::once(&ours).chain(lobby.guests.values().map(|guest| &guest.1.card)).collect();
+        Ok((link, Roster::draw_up(&cards, true)?))
     }
+}
+
+/// The address of ours that a guest connected to.
+fn door(stream: &TcpStream) -> Option<SocketAddr> {
+    stream.local_addr().ok().map(|it| (it.ip().to_canonical(), it.port()).into())
 }
 
 impl Lobby {
@@ -160,6 +152,27 @@ impl Lobby {
         }
         self.strangers.drain(..self.strangers.len().saturating_sub(MOST_STRANGERS));
         Ok(())
+    }
+
+    /// Not loopback if any guest came another way, and IPv4 if any of those did.
+    fn best_door(&self) -> Option<SocketAddr> {
+        self.guests
+            .values()
+            .filter_map(|guest| door(&guest.0))
+            .min_by_key(|door| (door.ip().is_loopback(), door.is_ipv6()))
+    }
+
+    /// Our host's name may mean loopback to the ranks on it, and either IP version to the others.
+    fn redirect(&mut self) {
+        let (Some(best), kind) =
+            (self.best_door(), |door: SocketAddr| (door.ip().is_loopback(), door.is_ipv6()))
+        else {
+            return;
+        };
+        self.guests.retain(|_, (stream, hello)| {
+            let must_move = hello.may_move && door(stream).is_some_and(|door| kind(door) != kind(best));
+            !(must_move && stream.write_all(&frame::encode(&Reply::ComeBy(best))).is_ok())
+        });
     }
 
     fn take_hellos(&mut self) -> Vec<(TcpStream, Hello)> {

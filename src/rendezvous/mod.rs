@@ -1,20 +1,27 @@
 //! Forming a group: each rank tells rank 0 its address over TCP, and gets everybody's back. The
 //! connections then close; whether a rank is alive is for UET alone to say.
 
+mod candidate;
 mod frame;
 mod guest;
 mod host;
+mod roster;
+mod store;
+
+pub use candidate::Candidate;
 
 use crate::engine::Terms;
 use crate::{Config, Error, ErrorKind, Result, interface, links};
-use frame::Hello;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use roster::Card;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 use uet_collective::MAX_RANKS;
 use uet_core::link::{Address, Link};
 
 /// How often a rank that is kept waiting says why.
 const REMINDER: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_millis(20);
 
 pub(crate) struct Met {
     pub rank: u32,
@@ -39,72 +46,73 @@ fn failure(message: impl std::fmt::Display) -> Error {
 fn required<T>(value: Option<T>, name: &str) -> Result<T> {
     value.ok_or_else(|| {
         Error::invalid(format!(
-            "{name} is not set: a group needs RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT"
+            "{name} is not set: start the ranks with torchrun or srun, or set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT (with mpirun, -x MASTER_ADDR=HOST)"
         ))
     })
 }
 
+fn check_place(rank: u32, size: u32) -> Result<()> {
+    if rank < size && size <= MAX_RANKS {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "RANK={rank} and WORLD_SIZE={size}: ranks run from 0 to WORLD_SIZE - 1, at most {MAX_RANKS} of them"
+    )))
+}
+
 pub(crate) fn meet(config: &Config) -> Result<Met> {
     let (rank, size) = (required(config.rank, "RANK")?, required(config.world_size, "WORLD_SIZE")?);
-    if rank >= size || size > MAX_RANKS {
-        return Err(Error::invalid(format!(
-            "RANK={rank} and WORLD_SIZE={size}: ranks run from 0 to WORLD_SIZE - 1, at most {MAX_RANKS} of them"
-        )));
-    }
+    check_place(rank, size)?;
     let now = Instant::now();
     let mut meeting =
         Meeting { config, rank, size, deadline: now + config.startup_timeout, next_reminder: now + REMINDER };
     let (link, roster) = if rank == 0 { meeting.host() } else { meeting.visit() }?;
-    let addresses: Option<Vec<_>> = roster.addresses.iter().map(|bytes| Address::from_bytes(bytes)).collect();
-    let addresses =
-        addresses.filter(|all| all.len() == size as usize && all[rank as usize] == link.address());
-    let addresses = addresses.ok_or_else(|| {
-        failure("rank 0 sent a list of addresses that is not this group's: check MASTER_PORT")
-    })?;
-    let terms = Terms::agreed(
-        roster.job_id,
-        size as usize,
-        roster.max_datagram.min(link.max_datagram()),
-        roster.capacity,
-    );
-    Ok(Met { rank, link, addresses, terms })
+    roster.accept(link, rank, size)
 }
 
 impl Meeting<'_> {
     fn master(&self) -> Result<(&str, u16)> {
-        let host = required(self.config.master_addr.as_deref(), "MASTER_ADDR")?;
-        Ok((
-            host.trim_start_matches('[').trim_end_matches(']'),
-            required(self.config.master_port, "MASTER_PORT")?,
-        ))
+        let text = required(self.config.master_addr.as_deref(), "MASTER_ADDR")?;
+        let with_port = text.rsplit_once(':').filter(|(host, _)| host.ends_with(']') || !host.contains(':'));
+        let (host, port) = match with_port.and_then(|(host, port)| Some((host, port.parse().ok()?))) {
+            Some(both) => both,
+            None => (text, required(self.config.master_port, "MASTER_PORT")?),
+        };
+        Ok((host.trim_start_matches('[').trim_end_matches(']'), port))
     }
 
-    fn resolve(&self) -> Result<Vec<SocketAddr>> {
+    fn connect_to_master(&self) -> Result<TcpStream> {
         let (host, port) = self.master()?;
-        let addresses = (host, port)
-            .to_socket_addrs()
-            .map_err(|error| failure(format!("cannot resolve MASTER_ADDR={host}: {error}")))?;
-        Ok(addresses.collect())
+        self.connect(
+            (host, port)
+                .to_socket_addrs()
+                .map_err(|error| failure(format!("cannot resolve MASTER_ADDR={host}: {error}")))?,
+        )
+    }
+
+    fn connect(&self, addresses: impl IntoIterator<Item = SocketAddr>) -> Result<TcpStream> {
+        let (mut problem, timeout) =
+            (failure("the name has no address"), CONNECT_TIMEOUT.min(self.config.startup_timeout));
+        for address in addresses {
+            match TcpStream::connect_timeout(&address, timeout) {
+                // With nobody listening, the kernel now and then connects a socket to itself.
+                Ok(stream) if stream.local_addr().ok() == Some(address) => {}
+                Ok(stream) => {
+                    return stream.set_read_timeout(Some(timeout)).map(|()| stream).map_err(failure);
+                }
+                Err(error) => problem = failure(error),
+            }
+        }
+        Err(problem)
     }
 
     /// Opens the link, by default on `route`: the address by which the others reached us over TCP.
-    fn open(&self, route: Option<IpAddr>) -> Result<(Box<dyn Link>, Hello)> {
+    fn open(&self, route: Option<IpAddr>) -> Result<(Box<dyn Link>, Card)> {
         let route = route.map_or(Ipv4Addr::LOCALHOST.into(), |ip| ip.to_canonical());
-        let ip = self
-            .config
-            .interface
-            .as_deref()
-            .map_or(Ok(route), |pattern| interface::choose(pattern, route))?;
-        let link = links::open(ip, self.config)?;
-        let hello = Hello {
-            rank: self.rank,
-            world_size: self.size,
-            address: link.address().to_bytes(),
-            max_datagram: link.max_datagram(),
-            capacity: link.capacity(),
-            congestion: format!("{:?}", self.config.congestion).to_lowercase(),
-        };
-        Ok((link, hello))
+        let link =
+            links::open(interface::choose(self.config.interface.as_deref(), Some(route))?, self.config)?;
+        let card = Card::new(&*link, self.config);
+        Ok((link, card))
     }
 
     /// Fails once the time is up, and until then says now and again what is being waited for.

@@ -32,15 +32,15 @@ fn a_future_makes_progress_unpolled() {
 
 #[test]
 fn dropping_a_collective_fails_it_everywhere_and_buffers_come_back() {
+    let it_is_dropped = std::sync::Barrier::new(3);
     ranks(&config(3), |group| {
-        let count = if group.rank() == 1 { 0 } else { 1000 };
+        let start = || group.start_into(Collective::AllGather, values(0, 1 << 20), vec![0; 3 << 20]);
         if group.rank() == 1 {
-            // The others are in no barrier, so this cannot finish before it is dropped.
-            return drop(group.barrier_async());
+            drop(start());
         }
-        std::thread::sleep(Duration::from_millis(100));
-        let failed = group.allreduce_async(values(0, count), ReduceOp::Sum).wait().unwrap_err();
-        assert_says(&failed.error, ErrorKind::Aborted, &["rank 1", "cancelled"]);
-        assert_eq!(failed.buffer.len(), count);
+        it_is_dropped.wait();
+        let failed = start().wait().unwrap_err();
+        assert_says(&failed.error, ErrorKind::Aborted, &["cancelled"]);
+        assert_eq!((failed.input.len(), failed.buffer.len()), (1 << 20, 3 << 20));
     });
 }

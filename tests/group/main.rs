@@ -1,13 +1,16 @@
 //! The library as its users call it, over real sockets.
 
 mod asynchronous;
+mod collectives;
+mod disagreement;
 mod endpoint;
 mod exactness;
 mod failure;
+mod groups;
 mod start_up;
 #[path = "../support/mod.rs"]
 mod support;
 
 use std::time::Duration;
 use support::*;
-use uet::{Communicator, Config, ErrorKind, ReduceOp};
+use uet::{Collective, Communicator, Config, ErrorKind, ReduceOp};

@@ -72,3 +72,60 @@ fn wrong_settings_are_refused_at_once() {
         &["nonesuch", "lo (127.0.0.1)"],
     );
 }
+
+fn candidates(count: u32) -> (Vec<uet::Candidate>, Vec<Vec<u8>>) {
+    let mut config = impatient(count);
+    config.interface = Some("127.0.0.0/8".into());
+    (0..count)
+        .map(|_| uet::Candidate::new(&config).unwrap())
+        .map(|it| {
+            let ticket = it.ticket();
+            (it, ticket)
+        })
+        .unzip()
+}
+
+#[test]
+fn a_group_forms_from_tickets() {
+    let (candidates, tickets) = candidates(3);
+    std::thread::scope(|scope| {
+        for (rank, candidate) in (0..).zip(candidates) {
+            let tickets = &tickets;
+            scope.spawn(move || check_allreduce(&candidate.join(rank, tickets).unwrap(), 100_000));
+        }
+    });
+}
+
+#[test]
+fn stale_and_damaged_tickets_and_a_rank_that_died_before_first_contact_are_named() {
+    let (mut candidates, mut tickets) = candidates(3);
+    let mut join = |rank, tickets: &[Vec<u8>]| candidates.pop().unwrap().join(rank, tickets).unwrap_err();
+    assert_says(&join(0, &tickets), ErrorKind::Rendezvous, &["rank 0", "earlier attempt"]);
+    assert_says(
+        &join(0, &[&tickets[1], &tickets[2]].map(Vec::clone)),
+        ErrorKind::Peer,
+        &["rank 1 at 127.0.0.1:", "does not answer UDP from 127.0.0.1:"],
+    );
+    tickets[1][20] ^= 1;
+    assert_says(&join(0, &tickets), ErrorKind::Rendezvous, &["rank 1", "damaged"]);
+}
+
+#[test]
+fn a_rank_of_another_job_is_kept_out() {
+    let mut configs = [0, 1, 1].map(|rank| as_rank(&impatient(2), rank));
+    let address = format!("127.0.0.1:{}", configs[0].master_port.unwrap());
+    for (config, job) in configs.iter_mut().zip(["ours", "theirs", "ours"]) {
+        (config.master_addr, config.master_port, config.job) =
+            (Some(address.clone()), None, Some(job.into()));
+        config.startup_timeout *= if job == "ours" { 30 } else { 1 };
+    }
+    std::thread::scope(|scope| {
+        scope.spawn(|| check_allreduce(&Communicator::join(&configs[0]).unwrap(), 10));
+        assert_says(
+            &Communicator::join(&configs[1]).unwrap_err(),
+            ErrorKind::Rendezvous,
+            &["closed the connection"],
+        );
+        check_allreduce(&Communicator::join(&configs[2]).unwrap(), 10);
+    });
+}

@@ -53,6 +53,17 @@ pub fn check_allreduce(group: &Communicator, count: usize) {
     assert!(data == sums(group.size(), count), "{count} elements on {} ranks", group.size());
 }
 
+pub fn wait_until(mut holds: impl FnMut() -> bool) {
+    let pause = || std::thread::sleep(Duration::from_millis(5));
+    assert!(
+        (0..6000).any(|_| holds() || {
+            pause();
+            false
+        }),
+        "it did not happen in 30 s"
+    );
+}
+
 #[track_caller]
 pub fn assert_says(error: &uet::Error, kind: uet::ErrorKind, words: &[&str]) {
     let text = error.to_string();

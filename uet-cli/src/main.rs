@@ -2,6 +2,7 @@
 
 mod bench;
 mod decode;
+mod doctor;
 mod launch;
 mod sim;
 mod units;
@@ -29,6 +30,8 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Simulate a fabric of hosts that run the real protocol.
     Sim(sim::Args),
+    /// Check this host, and the network between ranks.
+    Doctor(doctor::Args),
     /// Print the UET packets of a pcap or pcapng file.
     Decode(decode::Args),
 }
@@ -65,6 +68,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Bench(args) => bench::run(&args),
         Command::Sim(args) => sim::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Decode(args) => decode::run(&args),
     }
 }

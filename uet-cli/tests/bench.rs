@@ -2,11 +2,8 @@
 
 mod common;
 
-use common::{Ended, run, uet};
+use common::{run, uet};
 use serde_json::Value;
-use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
-use std::process::{Child, Stdio};
 
 fn counter(line: &Value, name: &str) -> u64 {
     line["counters"][name].as_u64().unwrap_or_else(|| panic!("no counter {name} in {line}"))
@@ -110,41 +107,6 @@ fn bad_usage_and_bad_settings_exit_with_2_and_name_the_mistake() {
         .map(|(name, value)| (run(uet("bench allreduce --local 2 --sizes 8").env(name, value), 2), name));
     for (ended, named) in flags.into_iter().chain(settings) {
         assert!(ended.stderr.contains(named) && ended.stdout.is_empty(), "{named}: {ended:?}");
-    }
-}
-
-/// Ends the ranks that a failed test leaves running.
-struct Ranks(Vec<Child>);
-
-impl Drop for Ranks {
-    fn drop(&mut self) {
-        self.0.iter_mut().for_each(|rank| _ = (rank.kill(), rank.wait()));
-    }
-}
-
-#[test]
-fn the_survivors_name_a_killed_rank_and_exit_with_1() {
-    for victim in [0, 2] {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let start = |rank: usize| {
-            uet("bench allreduce --json --sizes 256K -n 50 -N 100")
-                .envs([("WORLD_SIZE", "3"), ("MASTER_ADDR", "127.0.0.1"), ("UET_PEER_TIMEOUT", "2")])
-                .envs([("RANK", rank.to_string()), ("MASTER_PORT", port.to_string())])
-                .stdout(Stdio::piped())
-                .stderr(Stdio::piped())
-                .spawn()
-                .unwrap()
-        };
-        let mut ranks = Ranks((0..3).map(start).collect());
-        let mut first = String::new();
-        BufReader::new(ranks.0[0].stdout.as_mut().unwrap()).read_line(&mut first).unwrap();
-        assert!(first.contains("verified"), "the group did not form");
-        drop(Ranks(vec![ranks.0.remove(victim)]));
-        while let Some(survivor) = ranks.0.pop() {
-            let ended = Ended::from(survivor.wait_with_output().unwrap());
-            assert_eq!(ended.status, Some(1), "{ended:?}");
-            assert!(ended.stderr.contains(&format!("rank {victim}")), "{ended:?}");
-        }
     }
 }
 

@@ -83,7 +83,7 @@ fn apply<T: Arithmetic, const N: usize>(
         };
     }
     match op {
-        ReduceOp::Sum => each!(sum),
+        ReduceOp::Sum | ReduceOp::Average => each!(sum),
         ReduceOp::Product => each!(product),
         ReduceOp::Min => each!(least),
         ReduceOp::Max => each!(greatest),
@@ -98,7 +98,15 @@ fn reduce(dtype: DType, op: ReduceOp, to: &mut [u8], from: &[u8]) {
             apply(op, (to, from), <$number>::from_le_bytes, <$number>::to_le_bytes)
         };
     }
+    macro_rules! bitwise {
+        ($assign:tt) => {
+            to.iter_mut().zip(from).for_each(|(to, from)| *to $assign from)
+        };
+    }
     match dtype {
+        _ if op == ReduceOp::BitAnd => bitwise!(&=),
+        _ if op == ReduceOp::BitOr => bitwise!(|=),
+        _ if op == ReduceOp::BitXor => bitwise!(^=),
         DType::I8 => plain!(i8),
         DType::U8 => plain!(u8),
         DType::I16 => plain!(i16),

@@ -1,15 +1,22 @@
-//! Collectives without I/O. A [`Schedule`] says what one rank sends and receives, a [`Run`] hands
-//! those transfers to a [`Transport`] as they become safe, and [`place`] does the arithmetic.
+//! Collectives without I/O. A [`Descriptor`] says what all ranks asked for, a [`Schedule`] what one of
+//! them sends, receives and computes, and a [`Run`] hands those steps to a [`Transport`] as they
+//! become safe. [`place`] and [`Finish`] do the arithmetic.
 
 #![forbid(unsafe_code)]
 
-mod allreduce;
+mod algorithms;
+mod descriptor;
 mod element;
+mod finish;
 mod kernels;
 mod run;
 mod schedule;
+mod step;
 
+pub use descriptor::{Descriptor, Kind};
 pub use element::Element;
+pub use finish::Finish;
 pub use kernels::place;
 pub use run::{Label, Run, Token, Transport};
-pub use schedule::{Group, MAX_RANKS, Schedule, Transfer};
+pub use schedule::{Group, MAX_RANKS, Schedule};
+pub use step::{Buffers, Piece, Transfer};

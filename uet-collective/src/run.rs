@@ -1,44 +1,47 @@
 //! Carrying out a schedule, in constant memory.
 
-use crate::schedule::Discipline;
-use crate::{Schedule, Transfer};
+use crate::step::{Buffer, Extent, Local, MOST_AHEAD, Step};
+use crate::{Finish, Piece, Schedule, Transfer};
 use uet_core::Placement;
 
 /// Lanes that send at once.
 const SENDING_LANES: u64 = 4;
 /// Lanes with receives posted. The extra ones spare a faster neighbour's messages the stash.
-const OPEN_LANES: u64 = 2 * SENDING_LANES;
-/// Steps of a causal lane whose receives are posted at once.
-const LOOKAHEAD: u32 = 8;
-const STEP_BITS: u32 = 15;
-/// Ranks are never more than twice [`OPEN_LANES`] apart, so five bits tell their lanes apart.
-const LANE_BITS: u32 = 5;
+pub(crate) const OPEN_LANES: u64 = 2 * SENDING_LANES;
+const STEP_BITS: u32 = 16;
+const RECEIVE: u32 = (OPEN_LANES as u32) << STEP_BITS;
 
-/// Pairs a send with its receive. It is unique among a call's messages between two ranks at any time.
+/// Pairs a send with its receive. It is unique among a call's messages between two ranks at any time,
+/// provided that a transport holds under 2^18 messages that have no receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Label(pub u32);
 
 impl Label {
-    /// The bits that a label uses.
-    pub const BITS: u32 = LANE_BITS + STEP_BITS;
+    /// The bits that a label uses, and a [`Token`] too.
+    pub const BITS: u32 = 20;
 }
 
 /// Names a transfer to [`Run::complete`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Token(pub u32);
 
-const RECEIVE: u32 = 1 << Label::BITS;
-
-/// What a run needs of the network. The transfers of a failed call are the driver's to cancel.
+/// What a run needs of the network and of memory. The transfers of a failed call are the driver's to cancel.
 pub trait Transport {
     /// Sends bytes, which stay unchanged until the peer has them. Report the end with `token`.
     fn send(&mut self, transfer: Transfer, label: Label, token: Token);
 
-    /// Copies bytes out now and sends the copy. The run does not wait for it.
-    fn send_copy(&mut self, transfer: Transfer, label: Label);
+    /// Copies bytes out now and sends the copy. Return true to make the run wait for `token` all the
+    /// same, which is how a transport bounds its copies.
+    fn send_copy(&mut self, transfer: Transfer, label: Label, token: Token) -> bool;
 
     /// Receives bytes. Report the end with `token`.
     fn recv(&mut self, transfer: Transfer, placement: Placement, label: Label, token: Token);
+
+    /// Copies bytes now. The pieces are the same bytes, and need nothing done, or lie in different regions.
+    fn copy(&mut self, from: Piece, to: Piece);
+
+    /// Calls [`Finish::apply`] on the piece, now.
+    fn finish(&mut self, piece: Piece, finish: Finish);
 }
 
 /// Each count is of steps from the lane's start.
@@ -50,6 +53,8 @@ struct Lane {
     /// Bit i: step `received + i` has received.
     ahead: u32,
     open_sends: u32,
+    /// Nothing has happened that could let it go on.
+    is_settled: bool,
 }
 
 impl Lane {
@@ -58,11 +63,22 @@ impl Lane {
         let run = self.ahead.trailing_ones();
         (self.received, self.ahead) = (self.received + run, self.ahead >> run);
     }
+
+    fn may_post(&self, step: &Step) -> bool {
+        self.received >= step.recv_after
+            && self.posted < self.received + MOST_AHEAD
+            && (!step.overwrites || self.sent > self.posted)
+    }
+
+    fn may_send(&self, step: &Step) -> bool {
+        self.received >= step.send_after && (step.prepare.is_none() || self.posted > self.sent)
+    }
 }
 
 /// A schedule in progress.
 pub struct Run {
     schedule: Schedule,
+    extent: Extent,
     /// Lanes before this one are finished.
     oldest: u64,
     lanes: [Lane; OPEN_LANES as usize],
@@ -71,7 +87,7 @@ pub struct Run {
 impl Run {
     /// Nothing happens until [`Run::advance`].
     pub fn new(schedule: Schedule) -> Self {
-        Self { schedule, oldest: 0, lanes: <_>::default() }
+        Self { extent: schedule.algorithm().extent(), schedule, oldest: 0, lanes: <_>::default() }
     }
 
     /// Records that a transfer has ended well. Follow it with [`Run::advance`].
@@ -81,18 +97,22 @@ impl Run {
             lane.open_sends -= 1;
         } else {
             lane.mark_received(token % (1 << STEP_BITS));
+            lane.is_settled = false;
         }
     }
 
-    /// Starts every transfer that has become safe. Returns whether the collective is finished.
+    /// Takes every step that has become safe. Returns whether the collective is finished.
     pub fn advance(&mut self, transport: &mut impl Transport) -> bool {
-        let (lanes, steps) = (self.schedule.algorithm().lanes(), self.schedule.algorithm().steps());
-        let mut index = self.oldest;
+        let (Extent { lanes, steps, .. }, mut index) = (self.extent, self.oldest);
         while index < lanes.min(self.oldest + OPEN_LANES) {
-            self.advance_lane(index, transport);
-            let lane = &mut self.lanes[(index % OPEN_LANES) as usize];
-            if index == self.oldest && (lane.sent, lane.received, lane.open_sends) == (steps, steps, 0) {
-                *lane = Lane::default();
+            let slot = (index % OPEN_LANES) as usize;
+            if !std::mem::replace(&mut self.lanes[slot].is_settled, true) {
+                self.advance_lane(index, transport);
+            }
+            let Lane { sent, received, open_sends, .. } = self.lanes[slot];
+            if index == self.oldest && (sent, received, open_sends) == (steps, steps, 0) {
+                self.lanes[slot] = Lane::default();
+                self.lanes[((index + SENDING_LANES) % OPEN_LANES) as usize].is_settled = false;
                 self.oldest += 1;
             }
             index += 1;
@@ -101,32 +121,50 @@ impl Run {
     }
 
     fn advance_lane(&mut self, index: u64, transport: &mut impl Transport) {
-        let algorithm = self.schedule.algorithm();
-        let (steps, causal) = (algorithm.steps(), algorithm.discipline() == Discipline::Causal);
-        let may_send = index < self.oldest + SENDING_LANES;
-        let label = |step| Label(((index % (1 << LANE_BITS)) as u32) << STEP_BITS | step);
-        let lane = &mut self.lanes[(index % OPEN_LANES) as usize];
+        let (algorithm, Extent { steps, labels, scratch, .. }) = (self.schedule.algorithm(), self.extent);
+        let (slot, is_sending) = (index % OPEN_LANES, index < self.oldest + SENDING_LANES);
+        let (lane, token) = (&mut self.lanes[slot as usize], (slot as u32) << STEP_BITS);
+        let label = |step: &Step| {
+            Label(((index * u64::from(labels) + u64::from(step.label)) % (1 << Label::BITS)) as u32)
+        };
+        let own = |piece: Piece| Piece {
+            offset: piece.offset + if piece.buffer == Buffer::Scratch { slot * scratch } else { 0 },
+            ..piece
+        };
+        let next = |step: u32| (step < steps).then(|| algorithm.step(index, step));
+        let compute = |local, transport: &mut dyn Transport| match local {
+            Some(Local::Copy { from, to }) => transport.copy(own(from), own(to)),
+            Some(Local::Finish(piece, finish)) => transport.finish(own(piece), finish),
+            None => {}
+        };
+        let (mut sending, mut posting) = (next(lane.sent).filter(|_| is_sending), next(lane.posted));
         loop {
-            if may_send && lane.sent < steps && lane.sent <= lane.received {
-                let label = label(lane.sent);
-                match algorithm.step(index, lane.sent).send {
-                    Some(transfer) if causal => {
+            if let Some(step) = sending.filter(|step| lane.may_send(step)) {
+                compute(step.then, transport);
+                if let Some(Transfer { peer, piece }) = step.send {
+                    let transfer = Transfer { peer, piece: own(piece) };
+                    if step.overwrites || piece.len <= self.schedule.small {
+                        lane.open_sends +=
+                            u32::from(transport.send_copy(transfer, label(&step), Token(token)));
+                    } else {
                         lane.open_sends += 1;
-                        transport.send(transfer, label, Token(label.0));
+                        transport.send(transfer, label(&step), Token(token));
                     }
-                    Some(transfer) => transport.send_copy(transfer, label),
-                    None => {}
                 }
                 lane.sent += 1;
-            } else if lane.posted < if causal { steps.min(lane.received + LOOKAHEAD) } else { lane.sent } {
-                let label = label(lane.posted);
-                match algorithm.step(index, lane.posted).recv {
-                    Some((transfer, placement)) => {
-                        transport.recv(transfer, placement, label, Token(label.0 | RECEIVE))
+                sending = next(lane.sent);
+            } else if let Some(step) = posting.filter(|step| lane.may_post(step)) {
+                compute(step.prepare, transport);
+                match step.recv {
+                    Some(Transfer { peer, piece }) => {
+                        let (placement, token) =
+                            (step.reduce.unwrap_or(Placement::Copy), Token(RECEIVE | token | lane.posted));
+                        transport.recv(Transfer { peer, piece: own(piece) }, placement, label(&step), token);
                     }
                     None => lane.mark_received(lane.posted),
                 }
                 lane.posted += 1;
+                posting = next(lane.posted);
             } else {
                 return;
             }

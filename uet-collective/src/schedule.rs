@@ -1,11 +1,17 @@
-//! What a collective is: independent lanes, each a sequence of steps, generated on demand.
+//! Choosing the algorithm for a call.
 
-use crate::allreduce::{Doubling, Ring};
-use std::ops::Range;
-use uet_core::{DType, Placement, ReduceOp};
+use crate::algorithms::{Direct, Doubling, Exchange, Job, Ordered, Parts, Route, Subtrees, Tree};
+use crate::run::OPEN_LANES;
+use crate::step::Algorithm;
+use crate::{Descriptor, Kind};
+use uet_core::{DType, ReduceOp};
 
 /// The most ranks in a group. A ring's steps must fit a [`Label`](crate::Label).
 pub const MAX_RANKS: u32 = 16_384;
+/// A lane that needs scratch has about this many chunks of it at most.
+const SCRATCH_CHUNKS: u64 = 16;
+/// Up to this many ranks, a root does best to deal with each itself.
+const FEW_RANKS: u32 = 8;
 
 /// One rank's place in a group. All ranks must give the same `size` and `chunk`.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +23,8 @@ pub struct Group {
     pub size: u32,
     /// The bytes in one message of a pipelined algorithm.
     pub chunk: u64,
+    /// A message up to this size is copied out, so that nobody waits for its ACK.
+    pub small: u64,
 }
 
 impl Group {
@@ -26,87 +34,114 @@ impl Group {
     /// Unless `rank < size <= MAX_RANKS`.
     pub fn new(rank: u32, size: u32) -> Self {
         assert!(rank < size && size <= MAX_RANKS, "rank {rank} of {size}");
-        Self { rank, size, chunk: 256 << 10 }
+        Self { rank, size, chunk: 256 << 10, small: 16 << 10 }
     }
-}
 
-/// Some of the buffer, going to or coming from another rank.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Transfer {
-    /// The other rank.
-    pub peer: u32,
-    /// Which bytes.
-    pub bytes: Range<u64>,
-}
-
-/// A step's send starts when every earlier step of its lane has received.
-#[derive(Default)]
-pub(crate) struct Step {
-    pub send: Option<Transfer>,
-    pub recv: Option<(Transfer, Placement)>,
-}
-
-/// How the steps of a lane keep from writing to bytes that a send may still read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Discipline {
-    /// Each send is copied out, and only then is the same step's receive posted.
-    CopyOut,
-    /// Whatever overwrites sent bytes was computed from them, so its arrival proves their delivery.
-    /// Receives may therefore be posted ahead.
-    Causal,
-}
-
-pub(crate) trait Algorithm {
-    fn discipline(&self) -> Discipline;
-    fn lanes(&self) -> u64;
-    fn steps(&self) -> u32;
-    fn step(&self, lane: u64, step: u32) -> Step;
+    /// The bytes for each rank in a lane that needs scratch.
+    fn staged_block(&self) -> u64 {
+        (self.chunk * SCRATCH_CHUNKS / u64::from(self.size)).clamp(self.chunk.div_ceil(64), self.chunk)
+    }
 }
 
 enum Choice {
     Doubling(Doubling),
-    Ring(Ring),
+    Exchange(Exchange),
+    Ordered(Ordered),
+    Tree(Tree),
+    Subtrees(Subtrees),
+    Direct(Direct),
 }
 
 /// One rank's part in one collective call.
-pub struct Schedule(Choice);
+pub struct Schedule {
+    choice: Choice,
+    pub(crate) small: u64,
+}
 
 impl Schedule {
-    /// An in-place AllReduce of `count` elements, by the algorithm that suits its size.
-    pub fn allreduce(group: Group, count: u64, dtype: DType, op: ReduceOp) -> Self {
-        // Doubling sends the buffer log2(ranks) times, and a ring under twice in 2(ranks - 1) steps.
-        let small = if group.size == 2 { group.chunk } else { group.chunk / 4 };
-        if count * dtype.size() as u64 <= small {
-            Self::allreduce_by_doubling(group, count, dtype, op)
-        } else {
-            Self::allreduce_by_ring(group, count, dtype, op)
+    /// By the algorithm that suits the call's size and the group's.
+    pub fn new(group: Group, call: Descriptor, in_place: bool) -> Self {
+        let (job, Group { chunk, small, .. }) = (Job { group, call }, group);
+        let (size, bytes) = (u64::from(group.size), call.bytes());
+        let exchange = |route, block| Choice::Exchange(Exchange::new(job, route, block));
+        // Their sums would overflow, or be rounded to nothing, before they were divided.
+        let needs_width = call.op == ReduceOp::Average && !matches!(call.dtype, DType::F32 | DType::F64);
+        let choice = match call.kind {
+            Kind::Barrier | Kind::Close => Choice::Doubling(Doubling(job)),
+            _ if size == 1 => Choice::Direct(Direct::new(job, [Parts::Equal, Parts::Equal], chunk, false)),
+            kind if kind.reduces() && (call.precise || needs_width) => {
+                Choice::Ordered(Ordered::new(job, group.staged_block()))
+            }
+            // Doubling sends the whole buffer in every step, and the others under twice in all.
+            Kind::AllReduce if bytes <= chunk / (size * size / 4).min(8) => Choice::Doubling(Doubling(job)),
+            // A ring is busy only if a lane's step takes longer than the trip to the next rank.
+            Kind::AllReduce if size <= 3 || bytes >= 2 * chunk * size => exchange(Route::Ring, chunk),
+            Kind::AllReduce => exchange(Route::Halving, (2 * chunk).div_ceil(size)),
+            Kind::ReduceScatter | Kind::AllGather if size > 3 && bytes <= group.staged_block() => {
+                exchange(Route::Halving, bytes)
+            }
+            Kind::ReduceScatter => exchange(Route::Ring, group.staged_block()),
+            Kind::AllGather => exchange(Route::Ring, chunk),
+            Kind::Broadcast | Kind::Reduce => Choice::Tree(Tree::new(job)),
+            Kind::Gather | Kind::Scatter if group.size > FEW_RANKS && bytes * size <= chunk => {
+                Choice::Subtrees(Subtrees(job))
+            }
+            Kind::Gather | Kind::Scatter | Kind::AllToAll | Kind::AllToAllV => {
+                Choice::Direct(Direct::new(job, [Parts::Equal, Parts::Equal], group.staged_block(), in_place))
+            }
+        };
+        Self { choice, small }
+    }
+
+    /// An AllToAll of unequal parts, given the bytes that go to each rank and come from each. In
+    /// place the two must be the same.
+    ///
+    /// # Panics
+    /// Unless there is one of each for every rank.
+    pub fn unequal(group: Group, [sent, received]: [&[u64]; 2], in_place: bool) -> Self {
+        let edges = |lengths: &[u64]| {
+            assert_eq!(lengths.len(), group.size as usize, "there is a part for each rank");
+            let ends = lengths.iter().scan(0, |end, len| Some(std::mem::replace(end, *end + len) + len));
+            Parts::Unequal(std::iter::once(0).chain(ends).collect())
+        };
+        let job = Job { group, call: Descriptor::new(Kind::AllToAllV, 0, DType::U8) };
+        Self {
+            choice: Choice::Direct(Direct::new(
+                job,
+                [edges(sent), edges(received)],
+                group.staged_block(),
+                in_place,
+            )),
+            small: group.small,
         }
     }
 
-    /// Recursive doubling: the fewest steps.
-    pub fn allreduce_by_doubling(group: Group, count: u64, dtype: DType, op: ReduceOp) -> Self {
-        Self(Choice::Doubling(Doubling::new(
-            group,
-            count * dtype.size() as u64,
-            Placement::Reduce(dtype, op),
-        )))
+    /// The bytes of working memory that it needs.
+    pub fn scratch(&self) -> u64 {
+        let extent = self.algorithm().extent();
+        extent.scratch * extent.lanes.min(OPEN_LANES)
     }
 
-    /// A pipelined ring: the fewest bytes.
-    pub fn allreduce_by_ring(group: Group, count: u64, dtype: DType, op: ReduceOp) -> Self {
-        Self(Choice::Ring(Ring::new(group, count, dtype, op)))
-    }
-
-    /// No rank finishes this before all have started it.
-    pub fn barrier(group: Group) -> Self {
-        Self(Choice::Doubling(Doubling::new(group, 0, Placement::Copy)))
+    /// The algorithm's name.
+    pub fn name(&self) -> &'static str {
+        match &self.choice {
+            Choice::Doubling(_) => "doubling",
+            Choice::Exchange(it) => it.name(),
+            Choice::Ordered(_) => "ordered",
+            Choice::Tree(it) => it.name(),
+            Choice::Subtrees(_) => "subtrees",
+            Choice::Direct(_) => "direct",
+        }
     }
 
     pub(crate) fn algorithm(&self) -> &dyn Algorithm {
-        match &self.0 {
+        match &self.choice {
             Choice::Doubling(algorithm) => algorithm,
-            Choice::Ring(algorithm) => algorithm,
+            Choice::Exchange(algorithm) => algorithm,
+            Choice::Ordered(algorithm) => algorithm,
+            Choice::Tree(algorithm) => algorithm,
+            Choice::Subtrees(algorithm) => algorithm,
+            Choice::Direct(algorithm) => algorithm,
         }
     }
 }

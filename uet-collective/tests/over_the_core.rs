@@ -1,7 +1,9 @@
 //! The real schedules on the real protocol, over a faulty network on a virtual clock.
 
-use uet_collective::{Group, Label, Run, Schedule, Token, Transfer, Transport};
-use uet_core::{DType, Matching, Message, OpId, PeerId, Placement, ReduceOp, RegionId, Span};
+use uet_collective::{
+    Buffers, Descriptor, Finish, Group, Kind, Label, Piece, Run, Schedule, Token, Transfer, Transport,
+};
+use uet_core::{DType, Matching, Message, OpId, PeerId, Placement};
 use uet_testkit::{Dice, Faults, Host, MODES, Network, config};
 
 const DETACHED: OpId = OpId(u64::MAX);
@@ -9,45 +11,38 @@ const DETACHED: OpId = OpId(u64::MAX);
 struct Wiring<'a> {
     host: &'a mut Host,
     now: u64,
-    buffer: RegionId,
-}
-
-impl Wiring<'_> {
-    fn span(&self, transfer: &Transfer) -> Span {
-        Span {
-            region: self.buffer,
-            offset: transfer.bytes.start,
-            len: transfer.bytes.end - transfer.bytes.start,
-        }
-    }
+    buffers: Buffers,
 }
 
 impl Transport for Wiring<'_> {
     fn send(&mut self, transfer: Transfer, label: Label, token: Token) {
-        let message = Message::new(PeerId(transfer.peer), self.span(&transfer)).tag(label.0.into());
+        let message =
+            Message::new(PeerId(transfer.peer), self.buffers.span(transfer.piece)).tag(label.0.into());
         self.host.endpoint.send(self.now, OpId(token.0.into()), message);
     }
 
-    fn send_copy(&mut self, transfer: Transfer, label: Label) {
-        let copy = self.host.memory.lend(self.host.memory.read(self.span(&transfer)).to_vec());
+    fn send_copy(&mut self, transfer: Transfer, label: Label, _: Token) -> bool {
+        let copy = self.host.memory.lend(self.host.memory.read(self.buffers.span(transfer.piece)).to_vec());
         self.host.endpoint.send(
             self.now,
             DETACHED,
             Message::new(PeerId(transfer.peer), copy).tag(label.0.into()).lazy(),
         );
+        false
     }
 
     fn recv(&mut self, transfer: Transfer, placement: Placement, label: Label, token: Token) {
-        let (matching, span) =
-            (Matching::tag(label.0.into()).from(PeerId(transfer.peer)).any_order(), self.span(&transfer));
-        self.host.endpoint.recv(
-            self.now,
-            OpId(token.0.into()),
-            matching,
-            span,
-            placement,
-            &mut self.host.memory,
-        );
+        let matching = Matching::tag(label.0.into()).from(PeerId(transfer.peer)).any_order();
+        let (op, span) = (OpId(token.0.into()), self.buffers.span(transfer.piece));
+        self.host.endpoint.recv(self.now, op, matching, span, placement, &mut self.host.memory);
+    }
+
+    fn copy(&mut self, from: Piece, to: Piece) {
+        assert_eq!(self.buffers.span(from), self.buffers.span(to), "a sum in place copies nothing");
+    }
+
+    fn finish(&mut self, _: Piece, _: Finish) {
+        panic!("a plain sum needs no finishing");
     }
 }
 
@@ -58,9 +53,13 @@ fn allreduce(net: &mut Network, inputs: &[Vec<f32>], dice: &mut Dice) -> Vec<Vec
     let mut ranks: Vec<_> = (0..size)
         .map(|rank| {
             let mut group = Group::new(rank as u32, size as u32);
-            group.chunk = 8192;
-            let buffer = net.hosts[rank].memory.lend(bytemuck::cast_slice(&inputs[rank]).to_vec()).region;
-            (Run::new(Schedule::allreduce(group, count, DType::F32, ReduceOp::Sum)), buffer, None)
+            (group.chunk, group.small) = (8192, 100);
+            let buffer = net.hosts[rank].memory.lend(bytemuck::cast_slice(&inputs[rank]).to_vec());
+            (
+                Run::new(Schedule::new(group, Descriptor::new(Kind::AllReduce, count, DType::F32), true)),
+                buffer,
+                None,
+            )
         })
         .collect();
     while ranks.iter().any(|rank| rank.2.is_none()) {
@@ -74,10 +73,14 @@ fn allreduce(net: &mut Network, inputs: &[Vec<f32>], dice: &mut Dice) -> Vec<Vec
             }
             if result.is_none()
                 && net.now >= *start
-                && run.advance(&mut Wiring { host, now: net.now, buffer: *buffer })
+                && run.advance(&mut Wiring {
+                    host,
+                    now: net.now,
+                    buffers: Buffers::new(*buffer, *buffer, buffer.part(0, 0)),
+                })
             {
                 // Any later use of the buffer is a panic.
-                *result = Some(host.memory.take(*buffer));
+                *result = Some(host.memory.take(buffer.region));
             }
         }
         net.step(net.now + 20_000);

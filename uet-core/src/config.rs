@@ -113,6 +113,8 @@ pub struct Config {
     pub peer_timeout: Nanos,
     /// How long an unused PDC stays open.
     pub idle_timeout: Nanos,
+    /// Keep [`PathCounters`](crate::PathCounters), at 32 bytes for each peer and entropy value.
+    pub counts_paths: bool,
     /// The first PSN of every PDC, in place of a random one: for testing a peer at the wrap.
     pub start_psn: Option<Psn>,
 }
@@ -137,6 +139,7 @@ impl Default for Config {
             max_peers: 65_536,
             peer_timeout: 10 * SECOND,
             idle_timeout: 30 * SECOND,
+            counts_paths: false,
             start_psn: None,
         }
     }

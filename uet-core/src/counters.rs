@@ -1,5 +1,35 @@
 //! What an endpoint has done.
 
+use crate::{Nanos, PeerId};
+
+/// The data packets sent to one peer with one entropy value, and what became of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PathCounters {
+    /// Sent, repairs included.
+    pub sent: u64,
+    /// Taken for lost.
+    pub lost: u64,
+    /// Trimmed by a switch.
+    pub trimmed: u64,
+    /// Reported as marked.
+    pub marked: u64,
+}
+
+/// What an endpoint knows of the way to one peer.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct PeerReport<'a> {
+    /// The peer.
+    pub peer: PeerId,
+    /// The smoothed round trip, once one has been timed.
+    pub rtt: Option<Nanos>,
+    /// The congestion window, in bytes.
+    pub window: u64,
+    /// By entropy value, if [`Config::counts_paths`](crate::Config::counts_paths) is set.
+    pub paths: &'a [PathCounters],
+}
+
 macro_rules! counters {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         /// Running totals of an endpoint.

@@ -4,12 +4,13 @@ use crate::context::Context;
 use crate::op::LAST_QUEUE;
 use crate::packet::NOMINAL_OVERHEAD;
 use crate::peer::Peer;
+use crate::profile::Sizes;
 use crate::timers::Timers;
 use crate::wire::trailer::Encapsulation;
 use crate::wire::{Headers, Pds};
 use crate::{
     Arrival, Completion, Config, ConfigError, Counters, Envelope, Matching, Memory, Message, Nanos, OpError,
-    OpId, PeerId, Placement, Span, Transmit, Trim,
+    OpId, PeerId, PeerReport, Placement, Span, Transmit, Trim,
 };
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -219,6 +220,25 @@ impl Endpoint {
     /// The messages that have arrived, in whole or in part, and match no receive.
     pub fn unexpected(&self) -> impl Iterator<Item = Envelope> {
         self.cx.inbox.unexpected()
+    }
+
+    /// Each unfinished operation that depends on one peer, with that peer.
+    pub fn awaited(&self) -> impl Iterator<Item = (OpId, PeerId)> {
+        self.cx.inbox.operations().chain(self.peers.iter().flat_map(|peer| peer.sender.operations()))
+    }
+
+    /// Every peer that has been in touch, or been sent to.
+    pub fn peers(&self) -> impl Iterator<Item = PeerReport<'_>> {
+        self.peers.iter().map(|peer| peer.sender.report())
+    }
+
+    /// Changes [`Config::payload_size`] and [`Config::max_burst`]. Packets that have left keep their size.
+    pub fn resize_packets(&mut self, payload_size: u32, max_burst: u16) -> Result<(), ConfigError> {
+        let config = Config { payload_size, max_burst, ..self.cx.config.clone() };
+        config.check()?;
+        (self.cx.sizes, self.cx.config) = (Sizes::new(&config), config);
+        self.peers.iter_mut().for_each(|peer| peer.sender.resize(&self.cx));
+        Ok(())
     }
 
     /// Starts shutting down: each PDC closes once it has nothing left to send, and peers are asked

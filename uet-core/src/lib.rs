@@ -33,7 +33,7 @@ mod timers;
 pub mod wire;
 
 pub use config::{Config, ConfigError, Congestion, Spraying};
-pub use counters::Counters;
+pub use counters::{Counters, PathCounters, PeerReport};
 pub use endpoint::Endpoint;
 pub use memory::{DType, Memory, Placement, ReduceOp, RegionId, Span};
 pub use op::{Completion, Envelope, Matching, Message, OpError, OpId, PeerId};

@@ -76,6 +76,14 @@ pub enum ReduceOp {
     Min,
     /// The larger. NaN wins, and +0 is above -0.
     Max,
+    /// The sum, which a collective divides by its number of ranks. Integers round towards zero.
+    Average,
+    /// Bitwise and, of integers.
+    BitAnd,
+    /// Bitwise or, of integers.
+    BitOr,
+    /// Bitwise exclusive or, of integers.
+    BitXor,
 }
 
 /// What arriving bytes do to the bytes already there.

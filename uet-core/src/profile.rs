@@ -91,15 +91,20 @@ impl Tuning {
 pub(crate) struct Sizes {
     pub payload: u32,
     overhead: u32,
+    least_charge: u32,
 }
 
 impl Sizes {
-    /// A socket buffer pays about this much for even the smallest datagram, so credit does too.
+    /// A socket buffer pays about this much for even the smallest datagram, so a host's credit does too.
     const LEAST_CHARGE: u32 = 1024;
 
     pub fn new(config: &Config) -> Self {
         let request_headers = if config.congestion.has_credit() { 16 + 44 } else { 12 + 44 };
-        Self { payload: config.payload_size, overhead: request_headers + NOMINAL_OVERHEAD }
+        Self {
+            payload: config.payload_size,
+            overhead: request_headers + NOMINAL_OVERHEAD,
+            least_charge: config.fabric.map_or(Self::LEAST_CHARGE, |_| 0),
+        }
     }
 
     /// The nominal size of a request with this much payload.
@@ -118,7 +123,7 @@ impl Sizes {
 
     /// The credit that a packet of this nominal size costs.
     pub fn charge(self, nominal: u32) -> u64 {
-        nominal.max(Self::LEAST_CHARGE).into()
+        nominal.max(self.least_charge).into()
     }
 
     /// The credit for the last `bytes` of a message. Even none take a packet.

@@ -40,6 +40,7 @@ pub(crate) struct Hosts {
     hosts: Vec<Host>,
     bodies: Slab<Body>,
     software: Option<Software>,
+    seed: u64,
     burst: Vec<Transmit>,
 }
 
@@ -61,6 +62,7 @@ impl Hosts {
             hosts,
             bodies,
             software: scenario.software,
+            seed: scenario.seed,
             burst,
         })
     }
@@ -188,7 +190,7 @@ impl Hosts {
     fn next_run(&self, index: u32, from: Picos) -> Picos {
         let Some(software) = self.software else { return from };
         let [batch, pause, period] = [software.batch, software.pause, software.pause_every].map(picos);
-        let phase = hash(index.into());
+        let phase = hash(self.seed << 32 | u64::from(index));
         let into_period = |at: Picos| (at + phase % period) % period;
         let on_beat = |at: Picos| at + (batch - (at + phase % batch) % batch) % batch;
         let at = on_beat(from);

@@ -27,7 +27,7 @@ pub struct Report {
     pub finish_us: Vec<f64>,
     /// Why the first of the others failed.
     pub failure: Option<String>,
-    /// A time that no transport could beat.
+    /// The time with perfect sharing and no queue. Flows of a few packets can beat it slightly.
     pub ideal_us: f64,
     /// The round trip of a full packet over the longest path, with no queue.
     pub base_rtt_us: f64,
@@ -43,6 +43,11 @@ impl Report {
     /// How many flows completed.
     pub fn completed(&self) -> usize {
         self.finish_us.len()
+    }
+
+    /// When the last flow completed, if all did.
+    pub fn completion_us(&self) -> Option<f64> {
+        self.quantile_us(1.0).filter(|_| self.completed() == self.flows)
     }
 
     /// When this part of the completed flows had: 0 gives the first and 1 the last.

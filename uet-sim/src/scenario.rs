@@ -82,7 +82,7 @@ pub struct Scenario {
     pub overflow: Overflow,
     /// Whether switches mark.
     pub ecn: bool,
-    /// How many links run at a quarter of their rate, chosen as htsim does.
+    /// How many core links run at a quarter of their rate, as in htsim. With two tiers, how many spines' links.
     pub degraded_links: u32,
     /// Links that die or lose frames.
     pub faults: Vec<LinkFault>,
@@ -127,8 +127,13 @@ impl Scenario {
                 self.traffic.hosts
             ));
         }
-        if self.degraded_links > links {
-            return refuse(format!("{} links cannot be degraded: the core has {links}", self.degraded_links));
+        let (most, things) = if self.topology.top() == 1 {
+            (self.topology.pod_switches(), "spines")
+        } else {
+            (links, "core links")
+        };
+        if self.degraded_links > most {
+            return refuse(format!("{} {things} cannot be degraded: there are {most}", self.degraded_links));
         }
         for LinkFault { link, fault } in self.link_faults() {
             if link >= links {

@@ -90,12 +90,34 @@ fn a_core_link_that_dies_costs_under_half_as_much_again() {
 }
 
 #[test]
+fn short_flows_soon_find_a_way_round_a_dead_link() {
+    for (seed, congestion) in (0..9).zip(MODES.into_iter().cycle()) {
+        let mut scenario = scenario(Pattern::AllToAll, 16, 5000);
+        (scenario.seed, scenario.congestion, scenario.faults) =
+            (seed, congestion, vec![LinkFault::dies(0, Duration::ZERO)]);
+        let (report, last) = run(&scenario);
+        assert!(report.losses.lost > 0 && last < 100.0 * report.base_rtt_us, "{seed}: {last}");
+    }
+}
+
+#[test]
+fn tiny_messages_stream_at_the_rate_of_the_link() {
+    let topology = Topology::fat_tree(16).unwrap();
+    let matrix = format!("Nodes 16\nConnections 5000\n{}", "0->1 start 0 size 1\n".repeat(5000));
+    let (report, last) =
+        run(&Scenario::new(topology.clone(), Traffic::parse(matrix.as_bytes(), &topology).unwrap()));
+    assert!(last < 1.1 * report.ideal_us, "{last} for {}", report.ideal_us);
+}
+
+#[test]
 fn flows_that_are_cut_off_fail_and_the_run_ends() {
     let mut scenario = scenario(Pattern::Permutation, 16, 100_000);
     scenario.faults = (0..4).map(|link| LinkFault::dies(link, Duration::ZERO)).collect();
     let report = scenario.run(|_| {}).unwrap();
     assert!((8..16).contains(&report.completed()));
-    assert!(report.failure.unwrap().contains("stopped answering"));
+    assert!(report.failure.unwrap().contains("no path to host"));
+    scenario.traffic = Traffic::pattern(Pattern::AllReduce, 16, 1 << 20, &scenario.topology, 1).unwrap();
+    assert_eq!(scenario.run(|_| {}).unwrap().completed(), 0);
 }
 
 #[test]
@@ -103,13 +125,17 @@ fn software_hosts_that_batch_and_pause_neither_overflow_nor_mistake_a_pause_for_
     for pattern in [Pattern::Incast, Pattern::AllReduce] {
         let mut scenario = scenario(pattern, 8, 8 << 20);
         let mut software = Software::default();
-        (software.pause_every, software.socket_buffer) = (Duration::from_millis(5), 1 << 20);
+        software.pause_every = Duration::from_millis(5);
         (scenario.software, scenario.ecn, scenario.overflow) = (Some(software), false, Overflow::Drop);
         let (Report { losses, counters, ideal_us, .. }, last) = run(&scenario);
         assert!(counters.probes > 0 && last > ideal_us + 2000.0, "no pause was met");
         assert_eq!((losses.overflowed, counters.ecn_marks), (0, 0));
         assert!(counters.retransmits <= losses.dropped + counters.data_packets / 200, "{counters:?}");
-        // The receiver runs only 60% of the time, and its socket holds less than a round trip's worth.
-        assert!(pattern != Pattern::Incast || last < 3.0 * ideal_us, "{last} for {ideal_us}");
+        if pattern == Pattern::Incast {
+            // Each end runs only 60% of the time.
+            assert!(last < ideal_us / 0.36, "{last} for {ideal_us}");
+            scenario.congestion = Congestion::Nscc;
+            assert!(run(&scenario).0.losses.overflowed > 0, "it is credit that spares the socket");
+        }
     }
 }

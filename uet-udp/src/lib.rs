@@ -90,6 +90,11 @@ impl UdpLink {
         self.trimmed.is_some()
     }
 
+    /// Whether segmentation offload, and receive offload, are in use.
+    pub fn offloads(&self) -> [bool; 2] {
+        [self.sender.segmentation, self.receiver.merges]
+    }
+
     /// The socket buffer that was granted, in the terms it was asked for. The kernel doubles it.
     pub fn receive_buffer(&self) -> usize {
         self.receive_buffer / 2

@@ -11,14 +11,15 @@ pub struct Receiver {
     destination: SocketAddr,
     socket: Socket,
     buffer: Vec<u8>,
+    pub merges: bool,
 }
 
 impl Receiver {
     pub fn new(destination: SocketAddr, socket: Socket, offload: bool) -> Self {
-        if offload && let Err(error) = sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1) {
-            tracing::warn!(%error, "the kernel refused UDP receive offload: receiving without it, more slowly");
-        }
-        Self { destination, socket, buffer: vec![0; sys::BATCH * LONGEST_MERGE] }
+        let warn = |error: &_| tracing::warn!(%error, "the kernel refused UDP receive offload: receiving without it, more slowly");
+        let merges =
+            offload && sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1).inspect_err(warn).is_ok();
+        Self { destination, socket, merges, buffer: vec![0; sys::BATCH * LONGEST_MERGE] }
     }
 
     /// Returns whether the batch was full.

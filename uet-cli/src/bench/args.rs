@@ -1,5 +1,6 @@
 //! The flags of nccl-tests, and our own.
 
+use super::exercise::Benchmark;
 use crate::units::{seconds, size};
 use crate::usage;
 use anyhow::Result;
@@ -10,11 +11,6 @@ use uet::ReduceOp;
 const MOST_SIZES: usize = 100_000;
 /// What nccl-tests takes for a bound that is not given.
 const NCCL_BOUND: u64 = 32 << 20;
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Collective {
-    Allreduce,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Datatype {
@@ -37,6 +33,7 @@ pub enum Op {
     Prod,
     Min,
     Max,
+    Avg,
     All,
 }
 
@@ -47,6 +44,7 @@ impl Op {
             Self::Prod => ReduceOp::Product,
             Self::Min => ReduceOp::Min,
             Self::Max => ReduceOp::Max,
+            Self::Avg => ReduceOp::Average,
         }
     }
 }
@@ -59,11 +57,11 @@ enum Backend {
 #[derive(clap::Args)]
 #[command(
     after_help = "Sizes are bytes; K, M and G are powers of 1024. With no size given, it sweeps from 8 to 64M.\n\
-                        Without --local, RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe the group."
+                        Without --local, a launcher or RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe the group."
 )]
 pub struct Args {
     /// What to time
-    pub collective: Collective,
+    pub benchmark: Benchmark,
     /// Start this many ranks on this machine
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=256))]
     pub local: Option<u32>,
@@ -100,9 +98,12 @@ pub struct Args {
     /// The element type
     #[arg(short, long, default_value = "float")]
     pub datatype: Datatype,
-    /// The root, which allreduce does not have
-    #[arg(short, long, hide = true, allow_hyphen_values = true)]
-    root: Option<String>,
+    /// The root, or all
+    #[arg(short, long, default_value = "0", allow_hyphen_values = true)]
+    root: String,
+    /// Reduce in the order of the ranks, and 16-bit floats in f32
+    #[arg(long)]
+    pub precise: bool,
     /// Checked calls before the timed ones, and again after
     #[arg(short, long, default_value_t = 1)]
     pub check: u32,
@@ -150,6 +151,15 @@ pub fn expand<T: ValueEnum + Copy + PartialEq>(chosen: T, all: T) -> Vec<T> {
 }
 
 impl Args {
+    pub fn roots(&self, ranks: u32) -> Result<std::ops::Range<u32>> {
+        match (self.root.as_str(), self.root.parse()) {
+            _ if !self.benchmark.has_root() => Ok(0..1),
+            ("all" | "-1", _) => Ok(0..ranks),
+            (_, Ok(root)) if root < ranks => Ok(root..root + 1),
+            (root, _) => Err(usage(format!("--root {root}: use a rank from 0 to {}, or all", ranks - 1))),
+        }
+    }
+
     pub fn sizes(&self) -> Result<Vec<u64>> {
         if !self.sizes.is_empty() {
             return Ok(self.sizes.clone());

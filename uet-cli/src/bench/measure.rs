@@ -1,10 +1,11 @@
 //! Timing one size: calls back to back, every one timed on every rank, checked before and after.
 
 use super::Args;
-use super::pattern::{Number, Pattern};
+use super::exercise::Exercise;
+use super::pattern::Number;
 use anyhow::Result;
 use std::time::Instant;
-use uet::{Communicator, ReduceOp};
+use uet::ReduceOp;
 
 const LEAST_ITERATIONS: usize = 5;
 /// The ranks agree on whether time is up after at most this many iterations.
@@ -21,33 +22,22 @@ pub struct Measurement {
     pub counters: Vec<(&'static str, u64)>,
 }
 
-pub struct Trial<'a, 'b, T> {
-    pub group: &'a Communicator,
-    pub op: ReduceOp,
-    pub pattern: &'a Pattern<T>,
-    /// There is none when in place.
-    pub input: Option<&'b mut [T]>,
-    pub output: &'a mut [T],
-}
-
-impl<T: Number> Trial<'_, '_, T> {
+impl<T: Number> Exercise<'_, T> {
     pub fn measure(mut self, args: &Args) -> Result<Measurement> {
         let (group, before) = (self.group, self.group.counters());
-        let mut wrong = self.check(args.check)?;
-        // Zeros stay finite however often they are summed.
-        self.output.fill(T::from_whole(0));
+        let mut wrong = (0..args.check).map(|_| self.check()).sum::<uet::Result<u64>>()?;
+        self.clear();
         (0..args.warmup_iters).try_for_each(|_| self.call())?;
         group.barrier()?;
         let ours = self.time(args)?;
-        wrong += self.check(args.check)?;
+        wrong += (0..args.check).map(|_| self.check()).sum::<uet::Result<u64>>()?;
 
         let (names, mut totals): (Vec<_>, Vec<_>) =
             group.counters().named().zip(before.named()).map(|(now, then)| (now.0, now.1 - then.1)).unzip();
         totals.push(wrong);
         group.allreduce(&mut totals, ReduceOp::Sum)?;
         let mut samples = vec![0.0; ours.len() * group.size() as usize];
-        samples[group.rank() as usize * ours.len()..][..ours.len()].copy_from_slice(&ours);
-        group.allreduce(&mut samples, ReduceOp::Sum)?;
+        group.allgather_into(&ours, &mut samples)?;
         let wrong = totals.pop().filter(|_| args.check > 0);
         Ok(Measurement {
             samples,
@@ -55,26 +45,6 @@ impl<T: Number> Trial<'_, '_, T> {
             wrong,
             counters: names.into_iter().zip(totals).collect(),
         })
-    }
-
-    fn call(&mut self) -> uet::Result<()> {
-        match &self.input {
-            Some(input) => self.group.allreduce_into(input, self.output, self.op),
-            None => self.group.allreduce(self.output, self.op),
-        }
-    }
-
-    fn check(&mut self, calls: u32) -> Result<u64> {
-        let mut wrong = 0;
-        for _ in 0..calls {
-            if self.input.is_some() {
-                self.output.fill(T::from_whole(0));
-            }
-            self.pattern.fill(self.input.as_deref_mut().unwrap_or(self.output));
-            self.call()?;
-            wrong += self.pattern.count_wrong(self.output);
-        }
-        Ok(wrong)
     }
 
     fn time(&mut self, args: &Args) -> Result<Vec<f32>> {

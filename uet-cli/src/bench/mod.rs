@@ -1,6 +1,7 @@
 //! `uet bench`.
 
 mod args;
+mod exercise;
 mod measure;
 mod pattern;
 mod report;
@@ -10,7 +11,7 @@ pub use args::Args;
 use crate::{launch, usage};
 use anyhow::{Context, Result, ensure};
 use args::{Datatype, Op};
-use measure::Trial;
+use exercise::{Case, Exercise};
 use pattern::{Number, Pattern};
 use report::{Report, Row};
 use std::process::ExitCode;
@@ -23,11 +24,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return launch::run_ranks(ranks);
     }
     let rank = config.rank.ok_or_else(|| {
-        usage("no group: add --local 2, or set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT")
+        usage("no group: add --local 2, use torchrun, mpirun or srun, or set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT")
     })?;
     if let Some(timeout) = args.timeout.map(Duration::from_secs_f64) {
         (config.timeout, config.startup_timeout) = (timeout, timeout);
     }
+    config.precise |= args.precise;
     if args.pin {
         uet_udp::pin_thread(rank as usize).context("cannot pin to a CPU")?;
     }
@@ -47,11 +49,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 Datatype::Double => sweep::<f64>,
                 Datatype::Float | Datatype::All => sweep::<f32>,
             };
-            for op in args::expand(args.op, Op::All) {
+            for op in args::expand(if args.benchmark.reduces() { args.op } else { Op::Sum }, Op::All) {
                 sweep(&group, args, (datatype, op), &sizes, &mut report)?;
             }
         }
     }
+    group.close()?;
     let wrong = report.end()?;
     ensure!(wrong == 0, "{wrong} elements were wrong: please report this, with the command and the network");
     Ok(ExitCode::SUCCESS)
@@ -64,32 +67,22 @@ fn sweep<T: Number>(
     sizes: &[u64],
     report: &mut Report,
 ) -> Result<()> {
-    let pattern = &Pattern::<T>::new(group.rank(), group.size(), op.reduction());
-    for &size in sizes {
-        let count = size as usize / size_of::<T>();
-        let mut output = buffer::<T>(count)?;
-        let mut measure =
-            |input| Trial { group, op: op.reduction(), pattern, input, output: &mut output }.measure(args);
-        let mut input = (!args.json).then(|| buffer(count)).transpose()?;
-        let out_of_place = input.as_deref_mut().map(|input| measure(Some(input))).transpose()?;
-        let (bytes, in_place) = ((count * size_of::<T>()) as u64, measure(None)?);
+    let (benchmark, roots) = (args.benchmark, args.roots(group.size())?);
+    let (parts, reduction) = (benchmark.parts(group.size()), benchmark.reduces().then_some(op));
+    let pattern = &Pattern::<T>::new(group.rank(), group.size(), reduction.map(Op::reduction));
+    for (root, &size) in roots.flat_map(|root| sizes.iter().map(move |size| (root, size))) {
+        let case =
+            Case { benchmark, op: op.reduction(), root, count: size as usize / size_of::<T>() / parts };
+        let measure = |in_place| Exercise::new(group, pattern, case, in_place)?.measure(args);
         report.add(&Row {
-            bytes,
-            count,
+            bytes: (case.count * parts * size_of::<T>()) as u64,
+            count: case.count,
             datatype: args::name(datatype),
-            op: args::name(op),
-            out_of_place,
-            in_place,
+            op: reduction.map_or("none".into(), args::name),
+            root: if benchmark.has_root() { root.into() } else { -1 },
+            out_of_place: (!args.json).then(|| measure(false)).transpose()?,
+            in_place: measure(true)?,
         })?;
     }
     Ok(())
-}
-
-fn buffer<T: Number>(count: usize) -> Result<Vec<T>> {
-    let mut buffer = Vec::new();
-    buffer
-        .try_reserve_exact(count)
-        .with_context(|| format!("no memory for {count} elements: use a smaller size"))?;
-    buffer.resize(count, T::from_whole(0));
-    Ok(buffer)
 }

@@ -8,14 +8,15 @@ const PERIOD: usize = 65_521;
 pub trait Number: Element + PartialEq {
     /// Every whole number up to this is exact.
     const EXACT: u64;
-    fn from_whole(value: u64) -> Self;
+    /// Integers drop the fraction.
+    fn from_f64(value: f64) -> Self;
 }
 
 macro_rules! numbers {
     ($($number:ty: $exact:expr, $convert:expr;)*) => {$(
         impl Number for $number {
             const EXACT: u64 = $exact;
-            fn from_whole(value: u64) -> Self {
+            fn from_f64(value: f64) -> Self {
                 $convert(value)
             }
         }
@@ -28,61 +29,79 @@ numbers! {
     i32: 1 << 30, |value| value as i32;
     u32: 1 << 30, |value| value as u32;
     i64: 1 << 30, |value| value as i64;
-    u64: 1 << 30, |value| value;
+    u64: 1 << 30, |value| value as u64;
     f16: 1 << 11, |value| f16::from_f32(value as f32);
     bf16: 1 << 8, |value| bf16::from_f32(value as f32);
     f32: 1 << 24, |value| value as f32;
-    f64: 1 << 30, |value| value as f64;
+    f64: 1 << 30, |value| value;
 }
 
-/// One period of this rank's input and of the right result.
 pub struct Pattern<T> {
+    ranks: u64,
+    op: Option<ReduceOp>,
+    /// One period of this rank's input, and of the reduction.
     input: Vec<T>,
-    expected: Vec<T>,
+    reduced: Vec<T>,
 }
 
 impl<T: Number> Pattern<T> {
-    pub fn new(rank: u32, ranks: u32, op: ReduceOp) -> Self {
-        let ranks = u64::from(ranks);
-        let value = |rank: u64, index: u64| {
-            let random = ((index << 16 | rank) + 1)
-                .wrapping_mul(0x9E37_79B9_7F4A_7C15)
-                .rotate_right(29)
-                .wrapping_mul(0xBF58_476D_1CE4_E5B9)
-                >> 32;
-            // Where the type has no room for all ranks, they take turns to contribute.
-            let turn = (rank + index) % ranks;
-            match op {
-                ReduceOp::Sum if turn < T::EXACT => 1 + random % (T::EXACT / ranks).max(1),
-                ReduceOp::Sum => 0,
-                ReduceOp::Product if turn < 4 => 1 + random % 3,
-                ReduceOp::Product => 1,
-                _ => random % T::EXACT,
-            }
-        };
+    pub fn new(rank: u32, ranks: u32, op: Option<ReduceOp>) -> Self {
+        let mut pattern = Self { ranks: ranks.into(), op, input: Vec::new(), reduced: Vec::new() };
         let reduce = |index| {
-            let values = (0..ranks).map(|rank| value(rank, index));
-            match op {
+            let values = (0..ranks).map(|rank| pattern.value(rank, index));
+            Some(T::from_f64(match op? {
                 ReduceOp::Sum => values.sum(),
+                ReduceOp::Average => values.sum::<f64>() / f64::from(ranks),
                 ReduceOp::Product => values.product(),
-                ReduceOp::Min => values.fold(u64::MAX, u64::min),
-                _ => values.fold(0, u64::max),
-            }
+                ReduceOp::Min => values.fold(f64::MAX, f64::min),
+                _ => values.fold(0.0, f64::max),
+            }))
         };
-        let period =
-            |at: &dyn Fn(u64) -> u64| (0..PERIOD as u64).map(|index| T::from_whole(at(index))).collect();
-        Self { input: period(&|index| value(rank.into(), index)), expected: period(&reduce) }
+        pattern.reduced = (0..PERIOD).filter_map(reduce).collect();
+        pattern.input = (0..PERIOD).map(|index| T::from_f64(pattern.value(rank, index))).collect();
+        pattern
+    }
+
+    fn value(&self, rank: u32, index: usize) -> f64 {
+        let (rank, index) = (u64::from(rank), (index % PERIOD) as u64);
+        let random = ((index << 16 | rank) + 1)
+            .wrapping_mul(0x9E37_79B9_7F4A_7C15)
+            .rotate_right(29)
+            .wrapping_mul(0xBF58_476D_1CE4_E5B9)
+            >> 32;
+        // Where the type has no room for all ranks, they take turns to contribute.
+        let turn = || (rank + index) % self.ranks;
+        (match self.op {
+            Some(ReduceOp::Sum | ReduceOp::Average) if turn() < T::EXACT => {
+                1 + random % (T::EXACT / self.ranks).max(1)
+            }
+            Some(ReduceOp::Sum | ReduceOp::Average) => 0,
+            Some(ReduceOp::Product) if turn() < 4 => 1 + random % 3,
+            Some(ReduceOp::Product) => 1,
+            _ => 1 + random % T::EXACT,
+        }) as f64
     }
 
     pub fn fill(&self, buffer: &mut [T]) {
         buffer.chunks_mut(PERIOD).for_each(|part| part.copy_from_slice(&self.input[..part.len()]));
     }
 
-    pub fn count_wrong(&self, buffer: &[T]) -> u64 {
-        let wrong = |part: &[T]| {
-            part.iter().zip(&self.expected).filter(|(got, expected)| got != expected).count() as u64
-        };
-        buffer.chunks(PERIOD).map(wrong).sum()
+    /// Compares `buffer` with the reduction from element `start` on.
+    pub fn count_wrong(&self, start: usize, buffer: &[T]) -> u64 {
+        buffer
+            .iter()
+            .zip(self.reduced.iter().cycle().skip(start % PERIOD))
+            .filter(|(got, expected)| got != expected)
+            .count() as u64
+    }
+
+    /// Compares it with one rank's input.
+    pub fn count_unlike(&self, rank: u32, start: usize, buffer: &[T]) -> u64 {
+        buffer
+            .iter()
+            .zip(start..)
+            .filter(|&(got, index)| *got != T::from_f64(self.value(rank, index)))
+            .count() as u64
     }
 }
 
@@ -92,10 +111,17 @@ mod tests {
 
     #[test]
     fn a_missing_doubled_or_shifted_contribution_is_wrong() {
-        let [a, b] = [0, 1].map(|rank| Pattern::<f32>::new(rank, 2, ReduceOp::Sum));
+        let [a, b] = [0, 1].map(|rank| Pattern::<f32>::new(rank, 2, Some(ReduceOp::Sum)));
         let wrong = |times: f32, shift| {
-            a.count_wrong(&(0..1000).map(|at| a.input[at] + times * b.input[at + shift]).collect::<Vec<_>>())
+            a.count_wrong(
+                0,
+                &(0..1000).map(|at| a.input[at] + times * b.input[at + shift]).collect::<Vec<_>>(),
+            )
         };
         assert_eq!([wrong(1.0, 0), wrong(0.0, 0), wrong(2.0, 0), wrong(1.0, 2048)], [0, 1000, 1000, 1000]);
+        assert_eq!(
+            [(1, 5), (0, 5), (1, 6)].map(|(rank, start)| a.count_unlike(rank, start, &b.input[5..105])),
+            [0, 100, 100]
+        );
     }
 }

@@ -12,6 +12,7 @@ pub struct Row {
     pub count: usize,
     pub datatype: String,
     pub op: String,
+    pub root: i64,
     pub out_of_place: Option<Measurement>,
     pub in_place: Measurement,
 }
@@ -45,7 +46,7 @@ impl<'a> Report<'a> {
         let mut out: Box<dyn Write> = if rank == 0 { Box::new(io::stdout()) } else { Box::new(io::sink()) };
         if !args.json {
             let Args { warmup_iters, iters, agg_iters, check, .. } = args;
-            let collective = super::args::name(args.collective);
+            let collective = super::args::name(args.benchmark);
             writeln!(
                 out,
                 "# uet {collective}: {ranks} ranks, warmup iters: {warmup_iters} iters: {iters} agg iters: {agg_iters} validation: {check}\n#"
@@ -78,7 +79,7 @@ impl<'a> Report<'a> {
 
     pub fn add(&mut self, row: &Row) -> Result<()> {
         let mut text =
-            format!("{:>12} {:>13} {:>9} {:>7} {:>7}", row.bytes, row.count, row.datatype, row.op, -1);
+            format!("{:>12} {:>13} {:>9} {:>7} {:>7}", row.bytes, row.count, row.datatype, row.op, row.root);
         for measurement in row.out_of_place.iter().chain([&row.in_place]) {
             let time = self.time(measurement);
             let algbw = row.bytes as f64 / time / 1e3;
@@ -123,7 +124,7 @@ impl<'a> Report<'a> {
     }
 
     fn bus_factor(&self) -> f64 {
-        2.0 * f64::from(self.ranks - 1) / f64::from(self.ranks)
+        self.args.benchmark.bus_factor(self.ranks)
     }
 
     fn time(&self, measurement: &Measurement) -> f64 {
@@ -157,6 +158,7 @@ impl<'a> Report<'a> {
             "verified": *wrong == Some(0),
             "type": row.datatype,
             "redop": row.op,
+        "root": row.root,
             "counters": counters.iter().map(|&(name, count)| (name.to_owned(), count.into())).collect::<Map<_, _>>(),
         })
     }

@@ -74,7 +74,7 @@ pub struct Args {
     /// The kind of host
     #[arg(long, default_value = "fabric")]
     profile: Profile,
-    /// Run this many core links at a quarter of their rate
+    /// Run this many core links at a quarter of their rate; with two tiers, all links of this many spines
     #[arg(long, value_name = "N", default_value_t = 0)]
     degraded_links: u32,
     /// Core link L dies silently, as in 3@80us

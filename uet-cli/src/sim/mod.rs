@@ -18,7 +18,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let report = simulate(&scenario)?;
     let bus_gbps = args
         .is_allreduce()
-        .zip(report.quantile_us(1.0))
+        .zip(report.completion_us())
         .map(|(size, time)| 2.0 * (1.0 - 1.0 / report.flows as f64) * size as f64 * 8e-3 / time);
     if args.json {
         writeln!(out, "{}", as_json(&report, bus_gbps))?;
@@ -56,9 +56,9 @@ fn as_json(report: &Report, bus_gbps: Option<f64>) -> Value {
     let mut object = json!({
         "flows": report.flows,
         "completed": report.completed(),
-        "fct_us": report.quantile_us(1.0),
+        "fct_us": report.completion_us(),
         "ideal_us": report.ideal_us,
-        "fct_over_ideal": report.quantile_us(1.0).map(|last| last / report.ideal_us),
+        "fct_over_ideal": report.completion_us().map(|last| last / report.ideal_us),
         "first_finish_us": report.quantile_us(0.0),
         "median_finish_us": report.quantile_us(0.5),
         "data_pkts": report.counters.data_packets,
@@ -94,7 +94,7 @@ fn summarise(
     writeln!(out, "flows          {} of {flows} completed{verified}", report.completed())?;
     writeln!(out, "ideal          {ideal_us:10.1} us")?;
     for (name, part) in [("first", 0.0), ("median", 0.5), ("p90", 0.9), ("p99", 0.99), ("last", 1.0)] {
-        if let Some(time) = report.quantile_us(part) {
+        if let Some(time) = report.completion_us().and(report.quantile_us(part)) {
             writeln!(out, "{name:15}{time:10.1} us  {:.3} x ideal", time / ideal_us)?;
         }
     }

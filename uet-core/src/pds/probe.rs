@@ -6,6 +6,10 @@ use crate::{MILLISECOND, Nanos};
 /// Backing off further would delay recovery once a path heals, and save nothing worth saving.
 const LONGEST_WAIT: Nanos = 200 * MILLISECOND;
 
+/// Attempts between doublings of the wait. Each tries another path, and where most paths are dead,
+/// doubling every time would make the expected wait endless.
+const ATTEMPTS_PER_DOUBLING: u32 = 4;
+
 #[derive(Default)]
 pub(crate) struct Prober {
     /// The last transmission, probe or progress.
@@ -24,6 +28,11 @@ impl Prober {
         (self.last_event, self.quiet_since, self.attempts) = (now, now, 0);
     }
 
+    /// The target answered but has nothing new, so it is not the paths that make us wait.
+    pub fn back_off(&mut self) {
+        self.attempts = self.attempts.next_multiple_of(ATTEMPTS_PER_DOUBLING);
+    }
+
     pub fn on_transmit(&mut self, now: Nanos) {
         self.last_event = now;
     }
@@ -33,14 +42,14 @@ impl Prober {
     }
 
     pub fn deadline(&self, patience: Nanos) -> Nanos {
-        let backed_off = patience.saturating_mul(1 << self.attempts.min(24));
+        let backed_off = patience.saturating_mul(1 << (self.attempts / ATTEMPTS_PER_DOUBLING).min(24));
         self.last_event + backed_off.min(LONGEST_WAIT).max(patience)
     }
 
     /// The deadline passed. Returns how often it had before, and how long the silence has lasted.
     pub fn fire(&mut self, now: Nanos) -> (u32, Nanos) {
         let attempt = self.attempts;
-        (self.last_event, self.attempts) = (now, attempt.saturating_add(1));
+        (self.last_event, self.attempts) = (now, (attempt + 1).min(1 << 16));
         (attempt, now - self.quiet_since)
     }
 
@@ -63,12 +72,12 @@ mod tests {
     #[test]
     fn the_wait_doubles_up_to_a_limit_and_progress_resets_it() {
         let mut prober = Prober::default();
-        let waits = [(); 4].map(|()| {
+        let waits = [(); 10].map(|()| {
             let (last, deadline) = (prober.last_event(), prober.deadline(60 * MILLISECOND));
             prober.fire(deadline);
             (deadline - last) / MILLISECOND
         });
-        assert_eq!(waits, [60, 120, 200, 200]);
+        assert_eq!(waits, [60, 60, 60, 60, 120, 120, 120, 120, 200, 200]);
         prober.restart(7);
         assert_eq!(prober.deadline(10), 17);
     }

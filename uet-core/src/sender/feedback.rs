@@ -57,6 +57,7 @@ impl Initiator {
                 if sent.transmissions == 1 || is_trigger {
                     let news =
                         route.judge(age(sent), if is_trigger { 0 } else { since_report }, marked, is_timed);
+                    route.count(sent.entropy, |path| path.marked += u64::from(marked && is_trigger));
                     route.learn(sent.entropy, news, now);
                 }
             }
@@ -102,11 +103,12 @@ impl Initiator {
     }
 
     fn find_losses(&mut self, report: &Report, cause: Option<Witness>, route: &mut Route, cx: &mut Context) {
-        let (Route { paths, rtt, nscc, loss, .. }, now) = (route, cx.now);
+        let (Route { paths, rtt, nscc, loss, counts, .. }, now) = (route, cx.now);
         let mut any = false;
         loss.inspect(now, &mut self.window, report, cause, rtt, |sent, in_flight| {
             any = true;
             cx.counters.inferred_losses += 1;
+            counts.get_mut(usize::from(sent.entropy)).into_iter().for_each(|path| path.lost += 1);
             paths.learn(sent.entropy, News::Lost, now, rtt.smoothed());
             nscc.on_loss(now, Loss { size: sent.size.into(), in_flight, rtt: rtt.smoothed(), trim: None });
             self.credit.iter_mut().for_each(|credit| credit.on_loss(now, cx.sizes.charge(sent.size), None));
@@ -134,6 +136,7 @@ impl Initiator {
             NackCode::TRIMMED | NackCode::TRIMMED_LASTHOP if lose() => {
                 let last_hop = nack.nack_code == NackCode::TRIMMED_LASTHOP;
                 route.learn(sent.entropy, if last_hop && !nack.m { News::Clean } else { News::Trimmed }, now);
+                route.count(sent.entropy, |path| path.trimmed += 1);
                 let trim = Some(if last_hop { Trim::LastHop } else { Trim::Fabric });
                 self.credit
                     .iter_mut()
@@ -168,10 +171,10 @@ impl Initiator {
     }
 
     pub fn on_grant(&mut self, units: u32, now: Nanos) {
-        if self.credit.as_mut().is_some_and(|credit| credit.on_grant(now, units))
-            && !self.window.awaits_answer()
-        {
-            self.prober.restart(now);
+        match self.credit.as_mut().map(|credit| credit.on_grant(now, units)) {
+            _ if self.window.awaits_answer() => {}
+            Some(true) => self.prober.restart(now),
+            _ => self.prober.back_off(),
         }
     }
 

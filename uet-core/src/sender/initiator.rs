@@ -134,6 +134,7 @@ impl Initiator {
         if self.windowed {
             route.nscc.on_transmit(cx.now);
         }
+        route.count(entropy, |path| path.sent += 1);
         let (header, payload, awaited) = outbox.packet(fragment, &cx.config);
         let held_back = outbox.has_unsent() && !self.can_send(outbox, route, cx.now);
         // With this much in flight, ACKs will come unasked.

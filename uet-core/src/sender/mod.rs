@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::pds::{Content, State};
 use crate::ses::{Outbox, Outgoing, Tokens};
 use crate::wire::{Ack, Control, ControlType, Nack, Pds, Ses, SesResponse};
-use crate::{Message, Nanos, OpError, OpId, PeerId, Transmit, earliest};
+use crate::{Message, Nanos, OpError, OpId, PeerId, PeerReport, Transmit, earliest};
 use feedback::End;
 use initiator::{Initiator, Phase};
 use route::Route;
@@ -225,6 +225,24 @@ impl Sender {
     pub fn take_stalled(&mut self) -> bool {
         let pdcs = self.lanes.iter_mut().filter_map(|lane| lane.pdc.as_mut());
         pdcs.fold(false, |any, pdc| any | (!std::mem::take(&mut pdc.progressed) && !pdc.window.is_empty()))
+    }
+
+    pub fn report(&self) -> PeerReport<'_> {
+        let Route { rtt, nscc, counts, .. } = &self.route;
+        PeerReport {
+            peer: self.peer,
+            rtt: rtt.is_sampled().then(|| rtt.smoothed()),
+            window: nscc.window(),
+            paths: counts,
+        }
+    }
+
+    pub fn operations(&self) -> impl Iterator<Item = (OpId, PeerId)> {
+        self.lanes.iter().flat_map(|lane| lane.outbox.operations()).map(|op| (op, self.peer))
+    }
+
+    pub fn resize(&mut self, cx: &Context) {
+        self.lanes.iter_mut().for_each(|lane| lane.outbox.resize(cx.sizes));
     }
 
     pub fn is_closed(&self) -> bool {

@@ -1,10 +1,10 @@
 //! What a sender has learnt about the network between it and one peer. It outlives PDCs.
 
-use crate::Nanos;
 use crate::congestion::Nscc;
 use crate::context::Context;
 use crate::paths::{News, Paths};
 use crate::pds::{LossDetector, RttEstimate};
+use crate::{Nanos, PathCounters};
 
 pub(super) struct Route {
     pub paths: Paths,
@@ -13,6 +13,8 @@ pub(super) struct Route {
     pub loss: LossDetector,
     /// When the packet that drew the last ACK would have been acknowledged, had its ACK not been held.
     pub last_report: Nanos,
+    /// By entropy value, if paths are counted.
+    pub counts: Vec<PathCounters>,
 }
 
 impl Route {
@@ -24,6 +26,10 @@ impl Route {
             nscc: Nscc::new(&cx.config, cx.sizes),
             loss: LossDetector::new(cx.tuning.reordering),
             last_report: 0,
+            counts: vec![
+                PathCounters::default();
+                if cx.config.counts_paths { cx.config.entropies.into() } else { 0 }
+            ],
         }
     }
 
@@ -38,6 +44,12 @@ impl Route {
             },
             _ if marked || (!is_timed && age.is_some_and(|age| self.rtt.is_slow(age))) => News::Congested,
             _ => News::Clean,
+        }
+    }
+
+    pub fn count(&mut self, entropy: u16, count: impl FnOnce(&mut PathCounters)) {
+        if let Some(path) = self.counts.get_mut(usize::from(entropy)) {
+            count(path);
         }
     }
 

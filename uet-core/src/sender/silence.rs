@@ -12,7 +12,7 @@ use crate::wire::{Control, ControlType};
 use crate::{Class, Nanos, Transmit};
 
 /// Nothing depends on a close being answered, and the peer may well have left.
-const CLOSE_ATTEMPTS: u32 = 7;
+const CLOSE_ATTEMPTS: u32 = 20;
 
 impl Initiator {
     pub fn deadline(&self, outbox: &Outbox, route: &Route, cx: &Context) -> Nanos {
@@ -70,7 +70,7 @@ impl Initiator {
         };
         // A request for credit opens the PDC too, and adds nothing to an incast that has swallowed all else.
         let knocks =
-            self.remote_id.is_none() && attempt < 3 && self.credit.as_ref().is_some_and(Credit::is_paced);
+            self.remote_id.is_none() && attempt < 12 && self.credit.as_ref().is_some_and(Credit::is_paced);
         self.may_force = self.remote_id.is_none() && !knocks;
         if let Some((psn, sent)) = oldest.filter(|_| !knocks) {
             let is_data = matches!(sent.content, Content::Data(_));
@@ -79,6 +79,7 @@ impl Initiator {
                 self.window.lose(psn, Cause::Timeout);
                 self.may_force = true;
                 route.learn(sent.entropy, News::Lost, now);
+                route.count(sent.entropy, |path| path.lost += u64::from(is_data));
                 cx.counters.timeouts += u64::from(is_data);
             }
         }

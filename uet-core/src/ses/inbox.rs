@@ -91,6 +91,12 @@ impl Inbox {
         self.unexpected.iter().map(|&key| self.messages[key].envelope)
     }
 
+    /// The receives that wait for a known peer.
+    pub fn operations(&self) -> impl Iterator<Item = (OpId, PeerId)> {
+        let posted = self.posted.iter().filter_map(|receive| Some((receive.op, receive.matching.source?)));
+        posted.chain(self.messages.values().filter_map(|it| Some((it.receive?.op, it.envelope.peer))))
+    }
+
     /// Whether anything here would wait for ever if `peer` died.
     pub fn awaits(&self, peer: PeerId) -> bool {
         let unfinished =

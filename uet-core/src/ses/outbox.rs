@@ -247,8 +247,18 @@ impl Outbox {
         self.queued.retain_mut(|message| !cancel(message) || message.tokens.receiver != 0);
         self.deferred.retain_mut(|message| !cancel(message));
         self.started.iter_mut().for_each(|started| _ = cancel(&mut started.message));
-        self.queued_charge =
-            self.queued.iter().map(|message| self.sizes.message_charge(message.left(0))).sum();
+        self.resize(self.sizes);
+    }
+
+    /// Packets are cut to these sizes from now on.
+    pub fn resize(&mut self, sizes: Sizes) {
+        self.sizes = sizes;
+        self.queued_charge = self.queued.iter().map(|message| sizes.message_charge(message.left(0))).sum();
+    }
+
+    pub fn operations(&self) -> impl Iterator<Item = OpId> {
+        let all = self.started.iter().map(|it| &it.message).chain(&self.queued).chain(&self.deferred);
+        all.filter_map(|message| if let Owner::Send(op, _) = message.owner { Some(op) } else { None })
     }
 
     /// The next message is the first of a new PDC.

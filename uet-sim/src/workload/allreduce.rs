@@ -4,10 +4,10 @@ use super::Workload;
 use crate::hosts::Hosts;
 use crate::payloads::pattern;
 use crate::report::Tally;
-use uet_collective::{Group, Label, Run, Schedule, Token, Transfer, Transport};
-use uet_core::{
-    Completion, DType, Matching, Memory, Message, OpId, PeerId, Placement, ReduceOp, RegionId, Span,
+use uet_collective::{
+    Buffers, Descriptor, Finish, Group, Kind, Label, Piece, Run, Schedule, Token, Transfer, Transport,
 };
+use uet_core::{Completion, DType, Matching, Memory, Message, OpId, PeerId, Placement, RegionId, Span};
 
 /// Marks the send of a copy, whose region is in the rest of its id.
 const COPY: u64 = 1 << 63;
@@ -32,7 +32,12 @@ impl<'a> AllReduce<'a> {
     fn advance(&mut self, rank: u32, hosts: &mut Hosts, tally: &mut Tally) {
         let Some((run, buffer)) = &mut self.runs[rank as usize] else { return };
         let buffer = *buffer;
-        if !run.advance(&mut Wiring { host: self.hosts[rank as usize], peers: self.hosts, buffer, hosts }) {
+        if !run.advance(&mut Wiring {
+            host: self.hosts[rank as usize],
+            peers: self.hosts,
+            buffers: Buffers::new(buffer, buffer, buffer.part(0, 0)),
+            hosts,
+        }) {
             return;
         }
         self.runs[rank as usize] = None;
@@ -59,11 +64,10 @@ impl<'a> AllReduce<'a> {
 
 impl Workload for AllReduce<'_> {
     fn release(&mut self, rank: u32, hosts: &mut Hosts, tally: &mut Tally) {
-        let schedule = Schedule::allreduce(
+        let schedule = Schedule::new(
             Group::new(rank, self.hosts.len() as u32),
-            self.size / 4,
-            DType::U32,
-            ReduceOp::Sum,
+            Descriptor::new(Kind::AllReduce, self.size / 4, DType::U32),
+            true,
         );
         self.runs[rank as usize] =
             Some((Run::new(schedule), hosts.memory.allocate(self.size, pattern(rank, self.size))));
@@ -78,10 +82,12 @@ impl Workload for AllReduce<'_> {
                 run.complete(Token(op as u32));
                 self.advance(rank, hosts, tally);
             }
-            (Err(error), running @ Some(_)) => {
-                *running = None;
-                tally.fail(format!("rank {rank}: {error}"));
-            }
+            // As in the library, one rank's failure is every rank's.
+            (Err(error), _) => self
+                .runs
+                .iter_mut()
+                .filter_map(Option::take)
+                .for_each(|_| tally.fail(format!("rank {rank}: {}", super::explain(error)))),
             (_, None) => {}
         }
     }
@@ -90,14 +96,13 @@ impl Workload for AllReduce<'_> {
 struct Wiring<'a> {
     host: u32,
     peers: &'a [u32],
-    buffer: Span,
+    buffers: Buffers,
     hosts: &'a mut Hosts,
 }
 
 impl Wiring<'_> {
     fn ends(&self, transfer: &Transfer) -> (PeerId, Span) {
-        let span = self.buffer.part(transfer.bytes.start, transfer.bytes.end - transfer.bytes.start);
-        (PeerId(self.peers[transfer.peer as usize]), span)
+        (PeerId(self.peers[transfer.peer as usize]), self.buffers.span(transfer.piece))
     }
 }
 
@@ -107,7 +112,7 @@ impl Transport for Wiring<'_> {
         self.hosts.send(self.host, OpId(token.0.into()), Message::new(peer, span).tag(label.0.into()));
     }
 
-    fn send_copy(&mut self, transfer: Transfer, label: Label) {
+    fn send_copy(&mut self, transfer: Transfer, label: Label, _: Token) -> bool {
         let (peer, span) = self.ends(&transfer);
         let copy = self.hosts.memory.allocate(span.len, std::iter::empty());
         self.hosts.memory.transfer(span, copy, Placement::Copy);
@@ -116,11 +121,20 @@ impl Transport for Wiring<'_> {
             OpId(COPY | copy.region.0),
             Message::new(peer, copy).tag(label.0.into()).lazy(),
         );
+        false
     }
 
     fn recv(&mut self, transfer: Transfer, placement: Placement, label: Label, token: Token) {
         let (peer, span) = self.ends(&transfer);
         let matching = Matching::tag(label.0.into()).from(peer).any_order();
         self.hosts.recv(self.host, OpId(token.0.into()), matching, span, placement);
+    }
+
+    fn copy(&mut self, from: Piece, to: Piece) {
+        assert_eq!(self.buffers.span(from), self.buffers.span(to), "a sum in place copies nothing");
+    }
+
+    fn finish(&mut self, _: Piece, _: Finish) {
+        unreachable!("a plain sum needs no finishing");
     }
 }

@@ -55,7 +55,7 @@ impl Workload for Flows<'_> {
             match completion.result {
                 Ok(_) if self.arrived_intact[index] => tally.finishes.push(hosts.now),
                 Ok(_) => return tally.fail(format!("{} delivered wrong data: please report this", name())),
-                Err(error) => return tally.fail(format!("{}: {error}", name())),
+                Err(error) => return tally.fail(format!("{}: {}", name(), super::explain(error))),
             }
             flow.on_sent
         };

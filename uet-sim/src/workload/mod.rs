@@ -8,12 +8,21 @@ use crate::agenda::{Agenda, Alarm};
 use crate::hosts::Hosts;
 use crate::report::Tally;
 use crate::traffic::Kind;
-use uet_core::Completion;
+use uet_core::{Completion, OpError};
 
 pub(crate) trait Workload {
     /// The start time of a flow or a rank has come.
     fn release(&mut self, index: u32, hosts: &mut Hosts, tally: &mut Tally);
     fn on_completion(&mut self, host: u32, completion: Completion, hosts: &mut Hosts, tally: &mut Tally);
+}
+
+fn explain(error: OpError) -> String {
+    match error {
+        OpError::PeerSilent(peer) | OpError::Undeliverable(peer) => {
+            format!("no path to host {} worked for 10 s", peer.0)
+        }
+        other => other.to_string(),
+    }
 }
 
 pub(crate) fn begin<'a>(scenario: &'a Scenario, agenda: &mut Agenda) -> Box<dyn Workload + 'a> {

@@ -1,22 +1,20 @@
-//! The `allreduce_npy` example between the hosts of `tools/testbed`. As root:
-//!
-//! `cargo build --examples && cargo test --test testbed -- --ignored`
+//! A testbed, and ranks on its hosts.
 
 use npyz::{AutoSerialize, Deserialize, NpyFile};
 use std::fmt::Debug;
 use std::fs::File;
 use std::io::BufReader;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 /// Its namespaces are deleted when it is dropped.
-struct Testbed {
+pub struct Testbed {
     prefix: String,
 }
 
 impl Testbed {
-    fn up(options: &str) -> Self {
+    pub fn up(options: &str) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let prefix = format!("test{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         let testbed = Self { prefix };
@@ -24,21 +22,21 @@ impl Testbed {
         testbed
     }
 
-    fn command(&self, words: &str) -> Command {
+    pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tools/testbed"));
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
         command.args(["--prefix", &self.prefix]).args(words.split_whitespace());
         command
     }
 
-    fn run(&self, words: &str) -> String {
+    pub fn run(&self, words: &str) -> String {
         let output = self.command(words).output().unwrap();
         assert!(output.status.success(), "testbed {words}: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     }
 
     /// The numbers in `testbed status` that follow `key`, on the lines that start with each of `rows`.
-    fn status<const N: usize>(&self, rows: [&str; N], key: &str) -> [u64; N] {
+    pub fn status<const N: usize>(&self, rows: [&str; N], key: &str) -> [u64; N] {
         let status = self.run("status");
         rows.map(|row| {
             let words = status.lines().filter_map(|line| line.strip_prefix(row)).flat_map(|it| it.split(' '));
@@ -48,7 +46,20 @@ impl Testbed {
     }
 
     /// Sums about `bytes` on each of the first `ranks` hosts, and checks every element on every one.
-    fn sum<T: Number>(&self, ranks: usize, bytes: usize) {
+    pub fn sum<T: Number>(&self, ranks: usize, bytes: usize) {
+        // Fixed ports, so that the leaves hash them to the same spines in every run.
+        let outputs =
+            self.try_sum::<T>(ranks, bytes, |rank| self.command(&format!("exec h{rank} env UET_PORT=4793")));
+        assert!(outputs.iter().all(|output| output.status.success()), "{outputs:#?}");
+    }
+
+    /// Checks the sums only if every rank succeeds. `launcher` gives the start of each rank's command.
+    pub fn try_sum<T: Number>(
+        &self,
+        ranks: usize,
+        bytes: usize,
+        launcher: impl Fn(usize) -> Command,
+    ) -> Vec<Output> {
         // Odd, so that it divides evenly into neither packets nor ranks' shares.
         let len = bytes / size_of::<T>() + 7;
         let (program, folder) = (example(), tempfile::tempdir().unwrap());
@@ -58,19 +69,19 @@ impl Testbed {
             npyz::to_file_1d(path("in", rank), (0..len).map(|index| T::of(value(rank, index)))).unwrap();
         }
         let start = |rank: usize| {
-            self.command(&format!("exec h{rank}"))
+            launcher(rank)
                 .args([&program, &path("in", rank), &path("out", rank)])
                 .envs([("RANK", rank.to_string()), ("WORLD_SIZE", ranks.to_string())])
                 .envs([("MASTER_ADDR", "198.18.0.1"), ("MASTER_PORT", "29500"), ("UET_TIMEOUT", "60")])
-                // Fixed ports, so that the leaves hash them to the same spines in every run.
-                .env("UET_PORT", "4793")
                 .stderr(Stdio::piped())
                 .spawn()
                 .unwrap()
         };
         let children: Vec<_> = (0..ranks).map(start).collect();
         let outputs: Vec<_> = children.into_iter().map(|child| child.wait_with_output().unwrap()).collect();
-        assert!(outputs.iter().all(|output| output.status.success()), "{outputs:#?}");
+        if !outputs.iter().all(|output| output.status.success()) {
+            return outputs;
+        }
 
         let expected = |index| T::of((0..ranks).map(|rank| value(rank, index)).sum());
         for rank in 0..ranks {
@@ -80,6 +91,7 @@ impl Testbed {
             let wrong = sums.iter().enumerate().find(|&(index, sum)| *sum != expected(index));
             assert_eq!(wrong, None, "rank {rank} of {ranks}, {}", std::any::type_name::<T>());
         }
+        outputs
     }
 }
 
@@ -95,7 +107,7 @@ fn example() -> PathBuf {
     path
 }
 
-trait Number: AutoSerialize + Deserialize + PartialEq + Debug {
+pub trait Number: AutoSerialize + Deserialize + PartialEq + Debug {
     /// Linear, and exact for the sums used here, in any order. The scales fill the type's width.
     fn of(whole: i64) -> Self;
 }
@@ -110,59 +122,3 @@ macro_rules! numbers {
     )*};
 }
 numbers!(f32: 0.25, f64: 1_000_003.5, i32: 101, i64: 100_000_000_003);
-
-fn sums_are_exact_under_loss_and_corruption(mtu: u32) {
-    let testbed = Testbed::up(&format!("lossy --hosts 5 --mtu {mtu}"));
-    let sums = [Testbed::sum::<f32>, Testbed::sum::<f64>, Testbed::sum::<i32>, Testbed::sum::<i64>];
-    for ranks in 2..=5 {
-        // Setting a fault again zeroes its counter.
-        testbed.run("fault loss 2");
-        testbed.run("fault corrupt 1");
-        sums.iter().for_each(|sum| sum(&testbed, ranks, 2 << 20));
-        let [lost, corrupted] = testbed.status(["r fault_loss", "r fault_corrupt"], "packets");
-        println!("MTU {mtu}, {ranks} ranks: {lost} packets lost, {corrupted} corrupted");
-        assert!(lost > 0 && corrupted > 0);
-    }
-}
-
-#[test]
-#[ignore = "needs root, iproute2, nftables and ethtool"]
-fn sums_are_exact_under_loss_and_corruption_at_mtu_9000() {
-    sums_are_exact_under_loss_and_corruption(9000);
-}
-
-#[test]
-#[ignore = "needs root, iproute2, nftables and ethtool"]
-fn sums_are_exact_under_loss_and_corruption_at_mtu_1500() {
-    sums_are_exact_under_loss_and_corruption(1500);
-}
-
-#[test]
-#[ignore = "needs root, iproute2, nftables and ethtool"]
-fn every_spine_carries_a_fair_part() {
-    let testbed = Testbed::up("spines");
-    testbed.sum::<i64>(2, 32 << 20);
-    for rows in [["l0 up0", "l0 up1", "l0 up2", "l0 up3"], ["l1 up0", "l1 up1", "l1 up2", "l1 up3"]] {
-        let bytes = testbed.status(rows, "tx_bytes");
-        let total: u64 = bytes.iter().sum();
-        let percent = bytes.map(|part| part * 100 / total);
-        println!("{rows:?}: {percent:?}% of {total} bytes");
-        assert!(total >= 32 << 20 && percent.iter().all(|&part| part >= 10));
-    }
-}
-
-#[test]
-#[ignore = "needs root, iproute2, nftables, ethtool and Python"]
-fn trimmed_packets_draw_nacks() {
-    let testbed = Testbed::up("lossy");
-    testbed.run("fault trim 5");
-    // Counted on the wire, not taken from the ranks: PDS type 10 is NACK, and code 1 is "trimmed".
-    testbed.run(
-        "exec r nft table ip nacks { chain count { type filter hook forward priority 0 ; \
-         meta l4proto udp @th,64,5 10 @th,80,8 1 counter ; } ; }",
-    );
-    testbed.sum::<i64>(2, 32 << 20);
-    let [trimmed, nacks] = testbed.status(["r fault_trim", "r nacks"], "packets");
-    println!("{trimmed} packets trimmed, {nacks} NACKs");
-    assert!(trimmed >= 200 && nacks <= trimmed && nacks * 100 >= trimmed * 95);
-}

@@ -1,0 +1,162 @@
+//! What a rank or an endpoint has done and is waiting for.
+
+use crate::{Address, Counters, PathCounters};
+use serde_json::{Map, Value, json};
+use std::fmt::Write;
+use std::time::Duration;
+
+/// A snapshot. Ranks are those of the whole job, whose counters its subgroups share; an
+/// [`Endpoint`](crate::Endpoint)'s peers appear by their ids.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// This rank, if it is one.
+    pub rank: Option<u32>,
+    /// Where it listens.
+    pub address: Address,
+    /// The data bytes in a full packet.
+    pub payload: usize,
+    /// Totals over all peers.
+    pub counters: Counters,
+    /// Each peer that it has had dealings with.
+    pub peers: Vec<PeerStatus>,
+    /// The operations under way, oldest first.
+    pub waiting: Vec<Waiting>,
+}
+
+/// The way to one peer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PeerStatus {
+    /// The peer.
+    pub rank: u32,
+    /// Where it listens.
+    pub address: Address,
+    /// The smoothed round trip, once one has been timed.
+    pub rtt: Option<Duration>,
+    /// The congestion window, in bytes.
+    pub window: u64,
+    /// The sums of `paths`.
+    pub total: PathCounters,
+    /// One for each of our source ports.
+    pub paths: Vec<PathCounters>,
+}
+
+/// An operation that has not finished.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Waiting {
+    /// What it is, in words.
+    pub operation: String,
+    /// For how long it has run.
+    pub seconds: f64,
+    /// The ranks that it has an open transfer with.
+    pub ranks: Vec<u32>,
+}
+
+/// What probes found out about the way to a rank and back.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PathReport {
+    /// The rank, in the whole job.
+    pub rank: u32,
+    /// Short probes sent, over all source ports in turn.
+    pub sent: u32,
+    /// Those of them that were answered.
+    pub answered: u32,
+    /// The longest UDP payload that was seen to get there, of a few that are tried.
+    pub longest_datagram: usize,
+    /// The quickest answer.
+    pub least_rtt: Option<Duration>,
+}
+
+fn named(path: &PathCounters) -> [(&'static str, u64); 4] {
+    [("sent", path.sent), ("lost", path.lost), ("trimmed", path.trimmed), ("marked", path.marked)]
+}
+
+fn object(pairs: impl IntoIterator<Item = (&'static str, u64)>) -> Value {
+    pairs.into_iter().map(|(name, count)| (name.to_owned(), count.into())).collect::<Map<_, _>>().into()
+}
+
+impl PeerStatus {
+    pub(crate) fn new(report: &uet_core::PeerReport, address: Address) -> Self {
+        let mut total = PathCounters::default();
+        for path in report.paths {
+            total.sent += path.sent;
+            total.lost += path.lost;
+            total.trimmed += path.trimmed;
+            total.marked += path.marked;
+        }
+        let rtt = report.rtt.map(Duration::from_nanos);
+        Self { rank: report.peer.0, address, rtt, window: report.window, total, paths: report.paths.to_vec() }
+    }
+}
+
+impl Status {
+    /// One JSON object, whose keys are the fields' names. `rtt_us` stands for `rtt`.
+    pub fn to_json(&self) -> String {
+        let peer = |it: &PeerStatus| {
+            json!({
+                "rank": it.rank,
+                "address": it.address.to_string(),
+                "rtt_us": it.rtt.map(|rtt| rtt.as_secs_f64() * 1e6),
+                "window": it.window,
+                "total": object(named(&it.total)),
+                "paths": it.paths.iter().map(|path| object(named(path))).collect::<Value>(),
+            })
+        };
+        let waiting =
+            |it: &Waiting| json!({ "operation": it.operation, "seconds": it.seconds, "ranks": it.ranks });
+        let status = json!({
+            "rank": self.rank,
+            "address": self.address.to_string(),
+            "payload": self.payload,
+            "counters": object(self.counters.named()),
+            "peers": self.peers.iter().map(peer).collect::<Value>(),
+            "waiting": self.waiting.iter().map(waiting).collect::<Value>(),
+        });
+        status.to_string()
+    }
+
+    /// Prometheus's text format. Every name starts with `uet_`.
+    pub fn to_prometheus(&self) -> String {
+        let (mut text, us) = (
+            String::new(),
+            self.rank.map_or(format!("address=\"{}\"", self.address), |rank| format!("rank=\"{rank}\"")),
+        );
+        let mut metric = |name: &str, samples: &mut dyn Iterator<Item = (String, f64)>| {
+            let _ = writeln!(
+                text,
+                "# TYPE uet_{name} {}",
+                if name.ends_with("_total") { "counter" } else { "gauge" }
+            );
+            samples.for_each(|(labels, value)| _ = writeln!(text, "uet_{name}{{{us}{labels}}} {value}"));
+        };
+        let peers = || self.peers.iter().map(|peer| (format!(",peer=\"{}\"", peer.rank), peer));
+        for (name, count) in self.counters.named() {
+            metric(&format!("{name}_total"), &mut std::iter::once((String::new(), count as f64)));
+        }
+        metric(
+            "peer_rtt_seconds",
+            &mut peers().filter_map(|(labels, peer)| Some((labels, peer.rtt?.as_secs_f64()))),
+        );
+        metric("peer_window_bytes", &mut peers().map(|(labels, peer)| (labels, peer.window as f64)));
+        let longest_wait =
+            |rank| self.waiting.iter().find(|it| it.ranks.contains(&rank)).map_or(0.0, |it| it.seconds);
+        metric("peer_awaited_seconds", &mut peers().map(|(labels, peer)| (labels, longest_wait(peer.rank))));
+        for (index, (name, _)) in named(&PathCounters::default()).into_iter().enumerate() {
+            let count = |path| named(path)[index].1 as f64;
+            metric(
+                &format!("peer_{name}_total"),
+                &mut peers().map(|(labels, peer)| (labels, count(&peer.total))),
+            );
+            let mut paths = peers().flat_map(|(labels, peer)| {
+                (0..)
+                    .zip(&peer.paths)
+                    .map(move |(number, path)| (format!("{labels},path=\"{number}\""), count(path)))
+            });
+            metric(&format!("path_{name}_total"), &mut paths);
+        }
+        text
+    }
+}
