@@ -5,7 +5,7 @@ use crate::{Finish, Piece, Schedule, Transfer};
 use uet_core::Placement;
 
 /// Lanes that send at once.
-const SENDING_LANES: u64 = 4;
+pub(crate) const SENDING_LANES: u64 = 4;
 /// Lanes with receives posted. The extra ones spare a faster neighbour's messages the stash.
 pub(crate) const OPEN_LANES: u64 = 2 * SENDING_LANES;
 const STEP_BITS: u32 = 16;

@@ -1,7 +1,7 @@
 //! Choosing the algorithm for a call.
 
 use crate::algorithms::{Direct, Doubling, Exchange, Job, Ordered, Parts, Route, Subtrees, Tree};
-use crate::run::OPEN_LANES;
+use crate::run::{OPEN_LANES, SENDING_LANES};
 use crate::step::Algorithm;
 use crate::{Descriptor, Kind};
 use uet_core::{DType, ReduceOp};
@@ -75,7 +75,9 @@ impl Schedule {
             // Doubling sends the whole buffer in every step, and the others under twice in all.
             Kind::AllReduce if bytes <= chunk / (size * size / 4).min(8) => Choice::Doubling(Doubling(job)),
             // A ring is busy only if a lane's step takes longer than the trip to the next rank.
-            Kind::AllReduce if size <= 3 || bytes >= 2 * chunk * size => exchange(Route::Ring, chunk),
+            Kind::AllReduce if size <= 3 || bytes >= 2 * chunk * size => {
+                exchange(Route::Ring, if size <= 3 { chunk } else { chunk.min(bytes / size / SENDING_LANES) })
+            }
             Kind::AllReduce => exchange(Route::Halving, (2 * chunk).div_ceil(size)),
             Kind::ReduceScatter | Kind::AllGather if size > 3 && bytes <= group.staged_block() => {
                 exchange(Route::Halving, bytes)

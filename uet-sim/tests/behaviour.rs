@@ -127,13 +127,13 @@ fn software_hosts_that_batch_and_pause_neither_overflow_nor_mistake_a_pause_for_
         let mut software = Software::default();
         software.pause_every = Duration::from_millis(5);
         (scenario.software, scenario.ecn, scenario.overflow) = (Some(software), false, Overflow::Drop);
-        let (Report { losses, counters, ideal_us, .. }, last) = run(&scenario);
+        let (Report { losses, counters, ideal_us, finish_us, .. }, last) = run(&scenario);
         assert!(counters.probes > 0 && last > ideal_us + 2000.0, "no pause was met");
         assert_eq!((losses.overflowed, counters.ecn_marks), (0, 0));
         assert!(counters.retransmits <= losses.dropped + counters.data_packets / 200, "{counters:?}");
         if pattern == Pattern::Incast {
-            // Each end runs only 60% of the time.
-            assert!(last < ideal_us / 0.36, "{last} for {ideal_us}");
+            // The receiver runs only 60% of the time, and the last sender may hardly ever run with it.
+            assert!(finish_us[3] < ideal_us / 0.5, "{finish_us:?} for {ideal_us}");
             scenario.congestion = Congestion::Nscc;
             assert!(run(&scenario).0.losses.overflowed > 0, "it is credit that spares the socket");
         }
