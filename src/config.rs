@@ -26,6 +26,8 @@ pub struct Config {
     /// `UET_IFNAME`, or else `NCCL_SOCKET_IFNAME` or `GLOO_SOCKET_IFNAME`: the interface, in NCCL's syntax
     /// plus CIDR. By default, the one that leads to rank 0.
     pub interface: Option<String>,
+    /// `UET_PLANES`: the same syntax, but every match is a plane and all are used, up to eight.
+    pub planes: Option<String>,
     /// `UET_PORT`: the UDP port to listen on; the source ports follow it. 0 picks a free block.
     pub port: u16,
     /// `UET_ENTROPIES`: how many source ports, and so paths, to spray over.
@@ -59,6 +61,7 @@ impl Default for Config {
             job: None,
             precise: false,
             interface: None,
+            planes: None,
             port: 0,
             entropies: 32,
             timeout: Duration::from_secs(1800),
@@ -107,6 +110,7 @@ impl Config {
         })?;
         read("NCCL_SOCKET_IFNAME", &mut |text| owned(text).map(|it| config.interface = Some(it)))?;
         read("UET_IFNAME", &mut |text| owned(text).map(|it| config.interface = Some(it)))?;
+        read("UET_PLANES", &mut |text| owned(text).map(|it| config.planes = Some(it)))?;
         read("UET_PORT", &mut |text| whole(text, 0..=65_534).map(|it| config.port = it))?;
         read("UET_ENTROPIES", &mut |text| whole(text, 1..=4096).map(|it| config.entropies = it))?;
         read("UET_TIMEOUT", &mut |text| {
@@ -128,7 +132,7 @@ impl Config {
             "UET_KEY_FILE",
             &mut |_| Err("this build cannot encrypt: unset it to send in the clear".into()),
         )?;
-        read("UET_PLANES", &mut |_| Err("this build uses one interface: name it in UET_IFNAME".into()))?;
+
         Ok(config)
     }
 

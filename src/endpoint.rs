@@ -33,8 +33,14 @@ pub struct Endpoint {
 impl Endpoint {
     /// Opens an endpoint on one of this host's addresses.
     pub fn bind(ip: IpAddr, config: &Config) -> Result<Self> {
+        Self::bind_planes(&[ip], config)
+    }
+
+    /// Opens one that sprays over up to eight planes, given this host's address on each. Its peers must
+    /// be on the same planes, in the same order.
+    pub fn bind_planes(ips: &[IpAddr], config: &Config) -> Result<Self> {
         config.check()?;
-        let link = links::open(ip, config)?;
+        let link = links::open(ips, config)?;
         let (address, terms) = (link.address(), Terms::assumed(&*link));
         Ok(Self { runtime: Runtime::start(Engine::new(link, terms, config)?)?, address })
     }

@@ -1,59 +1,91 @@
 //! Choosing an interface by NCCL's syntax, plus CIDR.
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Config, Error, ErrorKind, Result};
 use std::net::{IpAddr, Ipv4Addr};
+use uet_core::link::MAX_PLANES;
 use uet_udp::Interface;
 
 /// Bridges of containers and virtual machines, which often have one address on every host.
 const BRIDGES: [&str; 7] = ["docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr"];
 
-/// The address that `pattern` picks, of the same family as `route` if it has one. With no pattern it
-/// is `route`, and with neither the best that there is.
-pub(crate) fn choose(pattern: Option<&str>, route: Option<IpAddr>) -> Result<IpAddr> {
+/// The address on each plane. `route` is the one that leads to rank 0: it is the default, and its IP
+/// version is preferred.
+pub(crate) fn choose(config: &Config, route: Option<IpAddr>) -> Result<Vec<IpAddr>> {
     let list = || {
         uet_udp::interfaces()
             .map_err(|error| Error::new(ErrorKind::System, format!("cannot list interfaces: {error}")))
     };
-    let (ip, reason) = match (pattern, route) {
-        (None, Some(route)) => (route, "it is the route to rank 0"),
-        (None, None) => (
-            choose_among(&list()?, "^", Ipv4Addr::UNSPECIFIED.into())?,
-            "it is the first that is no bridge or loopback",
-        ),
-        (Some(pattern), _) => (
-            choose_among(&list()?, pattern, route.unwrap_or(Ipv4Addr::UNSPECIFIED.into()))?,
-            "it matches UET_IFNAME",
-        ),
+    let like = route.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+    let (ips, reason) = match (&config.planes, &config.interface, route) {
+        (Some(pattern), ..) => (planes_among(&list()?, pattern, like)?, "they match UET_PLANES"),
+        (_, Some(pattern), _) => (vec![choose_among(&list()?, pattern, like)?], "it matches UET_IFNAME"),
+        (.., Some(route)) => (vec![route], "it is the route to rank 0"),
+        _ => (vec![choose_among(&list()?, "^", like)?], "it is the first that is no bridge or loopback"),
     };
-    tracing::info!("using {ip}, as {reason}");
-    Ok(ip)
+    tracing::info!("using {ips:?}, as {reason}");
+    Ok(ips)
 }
 
 fn choose_among(all: &[Interface], pattern: &str, route: IpAddr) -> Result<IpAddr> {
+    let best = matches(all, ("UET_IFNAME", pattern), route)?
+        .into_iter()
+        .min_by_key(|(rank, it)| (*rank, it.ip.is_ipv4() != route.is_ipv4()));
+    Ok(best.map_or(route, |(_, it)| it.ip))
+}
+
+/// In the order of the pattern's items and then of the addresses, which hosts are likelier to share than names.
+fn planes_among(all: &[Interface], pattern: &str, route: IpAddr) -> Result<Vec<IpAddr>> {
+    let mut found = matches(all, ("UET_PLANES", pattern), route)?;
+    if found.iter().any(|(rank, _)| !rank.0) {
+        found.retain(|(rank, _)| !rank.0);
+    }
+    if found.iter().any(|(_, it)| it.ip.is_ipv4() == route.is_ipv4()) {
+        found.retain(|(_, it)| it.ip.is_ipv4() == route.is_ipv4());
+    }
+    found.sort_by_key(|(rank, it)| (if pattern.starts_with('^') { 0 } else { rank.1 }, it.ip));
+    let mut names = std::collections::HashSet::new();
+    let planes: Vec<_> =
+        found.into_iter().filter(|(_, it)| names.insert(&it.name)).map(|(_, it)| it.ip).collect();
+    if planes.len() > MAX_PLANES {
+        return Err(Error::invalid(format!(
+            "UET_PLANES={pattern} matches {} interfaces: narrow it to {MAX_PLANES}",
+            planes.len()
+        )));
+    }
+    Ok(planes)
+}
+
+/// Whether a match is a last resort, and its place among the others.
+type Rank = (bool, usize);
+
+fn matches<'a>(
+    all: &'a [Interface],
+    (setting, pattern): (&str, &str),
+    route: IpAddr,
+) -> Result<Vec<(Rank, &'a Interface)>> {
     let is_bridge = |it: &Interface| BRIDGES.iter().any(|prefix| it.name.starts_with(prefix));
     let (excluding, list) = pattern.strip_prefix('^').map_or((false, pattern), |rest| (true, rest));
     let (exact, list) = list.strip_prefix('=').map_or((false, list), |rest| (true, rest));
-    let matches = |it: &Interface, item: &str| match item.split_once('/') {
+    let fits = |it: &Interface, item: &str| match item.split_once('/') {
         Some((network, prefix)) => in_network(it.ip, network, prefix),
         None => it.name == item || (!exact && it.name.starts_with(item)),
     };
     let items = || list.split(',').map(str::trim).filter(|item| !item.is_empty());
-    let ranked = all.iter().filter_map(|it| match items().position(|item| matches(it, item)) {
-        Some(position) if !excluding => Some(((false, position), it.ip)),
-        None if excluding => {
-            Some(((it.ip.is_loopback(), usize::from(it.ip != route) + usize::from(is_bridge(it))), it.ip))
+    let rank = |it: &'a Interface| match items().position(|item| fits(it, item)) {
+        Some(position) if !excluding => Some(((false, position), it)),
+        None if excluding && (it.ip.is_loopback() || is_bridge(it)) => {
+            Some(((true, it.ip.is_loopback().into()), it))
         }
+        None if excluding => Some(((false, (it.ip != route).into()), it)),
         _ => None,
-    });
-    ranked.min_by_key(|&(rank, ip)| (rank, ip.is_ipv4() != route.is_ipv4())).map(|(_, ip)| ip).ok_or_else(
-        || {
-            let candidates: Vec<_> = all.iter().map(|it| format!("{} ({})", it.name, it.ip)).collect();
-            Error::invalid(format!(
-                "UET_IFNAME={pattern} matches no interface; there are {}",
-                candidates.join(", ")
-            ))
-        },
-    )
+    };
+    Some(all.iter().filter_map(rank).collect::<Vec<_>>()).filter(|found| !found.is_empty()).ok_or_else(|| {
+        let candidates: Vec<_> = all.iter().map(|it| format!("{} ({})", it.name, it.ip)).collect();
+        Error::invalid(format!(
+            "{setting}={pattern} matches no interface; there are {}",
+            candidates.join(", ")
+        ))
+    })
 }
 
 fn in_network(ip: IpAddr, network: &str, prefix: &str) -> bool {
@@ -97,6 +129,11 @@ mod tests {
         assert_eq!(choose("::/0"), "2001:db8::1");
         assert_eq!(choose("2001:db8::/32"), "2001:db8::1");
         assert_eq!(choose("198.51.0.0/16,lo"), "198.51.100.1");
+        let planes = |pattern| format!("{:?}", planes_among(&all, pattern, [203, 0, 113, 1].into()).unwrap());
+        assert_eq!(
+            [planes("eth"), planes("^"), planes("=eth0,eth0.7")],
+            ["[192.0.2.7, 198.51.100.1]", "[192.0.2.7, 198.51.100.1]", "[198.51.100.1, 192.0.2.7]"]
+        );
         assert!(choose("10.0.0.0/99").contains("there are lo (127.0.0.1), docker0"));
     }
 }

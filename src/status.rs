@@ -38,7 +38,9 @@ pub struct PeerStatus {
     pub window: u64,
     /// The sums of `paths`.
     pub total: PathCounters,
-    /// One for each of our source ports.
+    /// The planes that deliver nothing to it, and are only probed until they do.
+    pub dead_planes: Vec<usize>,
+    /// One for each entropy value: each source port on each plane, taking the planes in turn.
     pub paths: Vec<PathCounters>,
 }
 
@@ -78,6 +80,22 @@ fn object(pairs: impl IntoIterator<Item = (&'static str, u64)>) -> Value {
     pairs.into_iter().map(|(name, count)| (name.to_owned(), count.into())).collect::<Map<_, _>>().into()
 }
 
+/// Those on which every path has lost its latest packet, and too many for chance.
+pub(crate) fn dead_planes(paths: &[PathCounters], address: &Address) -> impl Iterator<Item = usize> {
+    let count = address.planes().len();
+    (0..count).filter(move |&plane| {
+        let runs = || {
+            paths
+                .iter()
+                .skip(plane)
+                .step_by(count)
+                .filter(|path| path.sent > 0)
+                .map(|path| path.lost_in_a_row)
+        };
+        count > 1 && runs().all(|run| run > 0) && runs().sum::<u64>() >= 16
+    })
+}
+
 impl PeerStatus {
     pub(crate) fn new(report: &uet_core::PeerReport, address: Address) -> Self {
         let mut total = PathCounters::default();
@@ -88,7 +106,15 @@ impl PeerStatus {
             total.marked += path.marked;
         }
         let rtt = report.rtt.map(Duration::from_nanos);
-        Self { rank: report.peer.0, address, rtt, window: report.window, total, paths: report.paths.to_vec() }
+        Self {
+            rank: report.peer.0,
+            address,
+            rtt,
+            window: report.window,
+            total,
+            dead_planes: dead_planes(report.paths, &address).collect(),
+            paths: report.paths.to_vec(),
+        }
     }
 }
 
@@ -102,6 +128,7 @@ impl Status {
                 "rtt_us": it.rtt.map(|rtt| rtt.as_secs_f64() * 1e6),
                 "window": it.window,
                 "total": object(named(&it.total)),
+                "dead_planes": it.dead_planes,
                 "paths": it.paths.iter().map(|path| object(named(path))).collect::<Value>(),
             })
         };
@@ -141,6 +168,10 @@ impl Status {
             &mut peers().filter_map(|(labels, peer)| Some((labels, peer.rtt?.as_secs_f64()))),
         );
         metric("peer_window_bytes", &mut peers().map(|(labels, peer)| (labels, peer.window as f64)));
+        metric(
+            "peer_dead_planes",
+            &mut peers().map(|(labels, peer)| (labels, peer.dead_planes.len() as f64)),
+        );
         let longest_wait =
             |rank| self.waiting.iter().find(|it| it.ranks.contains(&rank)).map_or(0.0, |it| it.seconds);
         metric("peer_awaited_seconds", &mut peers().map(|(labels, peer)| (labels, longest_wait(peer.rank))));

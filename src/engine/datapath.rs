@@ -93,7 +93,7 @@ impl Datapath {
                 let Some(peer) = self.peers.address(packet.peer) else { continue };
                 let flow = Flow {
                     source: self.address.source(packet.entropy),
-                    destination: peer.listening(),
+                    destination: peer.destination(packet.entropy),
                     tos: self.dscp.tos(packet.class),
                 };
                 let payload = packet.payload.map_or(&[][..], |span| self.memory.read(span));
@@ -112,7 +112,7 @@ impl Datapath {
         let Some(peer) = self.peers.address(to).filter(|_| !self.blocked) else { return };
         let flow = Flow {
             source: self.address.source(entropy),
-            destination: peer.listening(),
+            destination: peer.destination(entropy),
             tos: self.dscp.tos(Class::Data),
         };
         self.link.send(&flow, probe.wire_len(), &mut |datagram| {

@@ -20,15 +20,17 @@ pub(super) struct Directory {
 impl Directory {
     /// Peers are numbered from 0 in the order they are first added.
     pub fn add(&mut self, address: Address) -> Result<PeerId> {
-        let first = address.source(0);
         let last_port = address.source(address.entropies().wrapping_sub(1)).port();
-        let overlapping = self.by_source.range(..=(first.ip(), last_port)).next_back().map(|(_, &peer)| peer);
-        if let Some(peer) = overlapping {
+        let firsts = (0..address.planes().len() as u16).map(|plane| address.source(plane));
+        for first in firsts.clone() {
+            let Some((&start, &peer)) = self.by_source.range(..=(first.ip(), last_port)).next_back() else {
+                continue;
+            };
             let other = self.addresses[peer.0 as usize];
             if other == address {
                 return Ok(peer);
             }
-            if other.entropy_of(first).is_some() || address.entropy_of(other.source(0)).is_some() {
+            if other.entropy_of(first).is_some() || address.entropy_of(start.into()).is_some() {
                 return Err(Error::invalid(format!(
                     "the peers at {address} and {other} send from the same ports: give each its own address or ports"
                 )));
@@ -38,7 +40,7 @@ impl Directory {
             return Err(Error::invalid(format!("an endpoint has at most {MAX_PEERS} peers")));
         }
         let peer = PeerId(self.addresses.len() as u32);
-        self.by_source.insert((first.ip(), first.port()), peer);
+        self.by_source.extend(firsts.map(|first| ((first.ip(), first.port()), peer)));
         self.addresses.push(address);
         Ok(peer)
     }

@@ -8,6 +8,7 @@ mod group;
 mod history;
 mod membership;
 mod notices;
+mod planes;
 mod probe;
 mod purpose;
 mod regions;
@@ -106,6 +107,7 @@ pub(crate) struct Engine {
     rank: Option<u32>,
     groups: FxHashMap<GroupId, group::Group>,
     board: Option<notices::Noticeboard>,
+    planes: planes::PlaneWatch,
     timeout: Nanos,
     next_review: Nanos,
     linger_until: Option<Nanos>,
@@ -126,6 +128,7 @@ impl Engine {
             rank: None,
             groups: FxHashMap::default(),
             board: None,
+            planes: <_>::default(),
             timeout: config.timeout.as_nanos() as Nanos,
             next_review: 0,
             linger_until: None,
@@ -160,6 +163,12 @@ impl Engine {
         if address.listening().is_ipv4() != ours.listening().is_ipv4() {
             return Err(Error::invalid(format!(
                 "{address} cannot be reached from {ours}: use one IP version on both ends"
+            )));
+        }
+        if address.planes().len() != ours.planes().len() {
+            let [theirs, ours] = [address, ours].map(|it| it.planes().len());
+            return Err(Error::invalid(format!(
+                "{address} is on {theirs} planes and this end on {ours}: UET_PLANES must match as many on all"
             )));
         }
         self.path.peers.add(address)

@@ -17,6 +17,7 @@ impl Engine {
     pub(super) fn review(&mut self) {
         let now = self.path.now;
         self.next_review = now + INTERVAL.min(self.timeout / 4);
+        self.planes.report_changes(&self.path);
         let (mut awaited, ids) = (None, self.tasks.keys().copied().collect::<Vec<_>>());
         for id in ids {
             let task = &self.tasks[&id];

@@ -14,11 +14,12 @@ use uet_udp::{Options, UdpLink};
 /// Below this, credit rather than the network limits a fast link.
 const AMPLE_BUFFER: usize = 1 << 20;
 
-pub(crate) fn open(ip: IpAddr, config: &Config) -> Result<Box<dyn Link>> {
+pub(crate) fn open(ips: &[IpAddr], config: &Config) -> Result<Box<dyn Link>> {
     let mut options = Options::default();
     (options.port, options.entropies, options.dscp) = (config.port, config.entropies, config.dscp);
     options.receive_buffer = config.receive_buffer.unwrap_or(options.receive_buffer);
-    let udp = UdpLink::bind(ip, &options).map_err(|error| {
+    let udp = UdpLink::bind_planes(ips, &options).map_err(|error| {
+        let ip = ips.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(", ");
         let remedy = match error.kind() {
             std::io::ErrorKind::AddrInUse => {
                 "; give each process on a host its own UET_PORT, or leave it unset"

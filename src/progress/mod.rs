@@ -4,6 +4,7 @@
 //! thread does when nobody else has lately, or when a future is waiting. At most one thread sleeps on
 //! the link; whoever changes anything meanwhile rings for it, and it wakes the other sleepers.
 
+mod courtesy;
 #[cfg(all(test, loom))]
 mod models;
 
@@ -197,9 +198,8 @@ impl<E: Drive> Progress<E> {
             return self.sleep(state);
         }
         Self::release(state);
-        // Yielding costs next to nothing on a core of our own, and is what lets ranks share one.
         if !busy {
-            yield_now();
+            courtesy::give_way();
         }
         for _ in (0..1000).take_while(|_| self.arriving.load(Relaxed) > 0) {
             yield_now();

@@ -30,7 +30,7 @@ impl Candidate {
     /// bridge nor loopback. The settings of a meeting place are not used.
     pub fn new(config: &Config) -> Result<Self> {
         config.check()?;
-        let link = links::open(interface::choose(config.interface.as_deref(), None)?, config)?;
+        let link = links::open(&interface::choose(config, None)?, config)?;
         Ok(Self { card: Card::new(&*link, config), link, config: config.clone() })
     }
 

@@ -21,7 +21,8 @@ impl Meeting<'_> {
             let problem = match self.find_host(redirection.take()) {
                 Ok(mut stream) => {
                     let (link, card) = self.open(stream.local_addr().ok().map(|it| it.ip()))?;
-                    let may_move = !was_redirected && self.config.interface.is_none();
+                    let may_move =
+                        !was_redirected && self.config.interface.is_none() && self.config.planes.is_none();
                     let hello = Hello {
                         rank: self.rank,
                         world_size: self.size,

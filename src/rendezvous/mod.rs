@@ -109,8 +109,7 @@ impl Meeting<'_> {
     /// Opens the link, by default on `route`: the address by which the others reached us over TCP.
     fn open(&self, route: Option<IpAddr>) -> Result<(Box<dyn Link>, Card)> {
         let route = route.map_or(Ipv4Addr::LOCALHOST.into(), |ip| ip.to_canonical());
-        let link =
-            links::open(interface::choose(self.config.interface.as_deref(), Some(route))?, self.config)?;
+        let link = links::open(&interface::choose(self.config, Some(route))?, self.config)?;
         let card = Card::new(&*link, self.config);
         Ok((link, card))
     }

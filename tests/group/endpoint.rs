@@ -31,6 +31,23 @@ fn messages_match_in_send_order_on_a_bad_network() {
 }
 
 #[test]
+fn planes_share_the_traffic_and_both_ends_need_as_many() {
+    let ips = [1, 2, 3].map(|last| Ipv4Addr::new(127, 0, 0, last).into());
+    let [a, b, flat] =
+        [3, 3, 1].map(|planes| Endpoint::bind_planes(&ips[..planes], &Config::default()).unwrap());
+    assert_says(&flat.add_peer(a.address()).unwrap_err(), ErrorKind::Invalid, &["on 3 planes", "on 1"]);
+    let (to_b, _) = (a.add_peer(b.address()).unwrap(), b.add_peer(a.address()).unwrap());
+    let receive = b.recv_async(Matching::untagged(), vec![0; 20 << 20]);
+    a.send(to_b, None, &bytes(20 << 20)).unwrap();
+    assert!(receive.wait().unwrap().0 == bytes(20 << 20));
+    let peer = a.status().unwrap().peers.remove(0);
+    assert!(
+        (0..3).all(|plane| peer.paths.iter().skip(plane).step_by(3).any(|path| path.sent > 0))
+            && peer.dead_planes.is_empty()
+    );
+}
+
+#[test]
 fn a_message_too_long_for_its_receive_places_nothing() {
     let [(a, to_b), (b, _)] = pair(&Config::default());
     let (_send, mut buffer) = (a.send_async(to_b, Some(1), vec![7; 100]), [0; 99]);

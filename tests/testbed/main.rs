@@ -62,3 +62,47 @@ fn trimmed_packets_draw_nacks() {
     println!("{trimmed} packets trimmed, {nacks} NACKs");
     assert!(trimmed >= 200 && nacks <= trimmed && nacks * 100 >= trimmed * 95);
 }
+
+/// A spine dies once data flows, and heals once it has swallowed some. Returns what rank 0 logged.
+fn sum_through_a_black_hole(fabric: &str, setting: &str, link: &str) -> String {
+    let testbed = Testbed::up(&format!("{fabric} --rate 80"));
+    let sent = || testbed.status([link], "tx_bytes")[0];
+    std::thread::scope(|scope| {
+        let ranks = scope.spawn(|| {
+            testbed
+                .try_sum::<i64>(2, 192 << 20, |rank| testbed.command(&format!("exec h{rank} env {setting}")))
+        });
+        let await_more = |start: u64| {
+            assert!(
+                (0..600).any(|_| sent() > start + (2 << 20) || ranks.is_finished())
+                    && sent() > start + (2 << 20)
+            )
+        };
+        await_more(0);
+        testbed.run("fault blackhole 1");
+        std::thread::sleep(std::time::Duration::from_millis(800));
+        assert!(testbed.status(["s1 fault_blackhole"], "packets")[0] > 10);
+        testbed.run("fault heal");
+        await_more(sent());
+        let outputs = ranks.join().unwrap();
+        assert!(outputs.iter().all(|output| output.status.success()), "{outputs:#?}");
+        String::from_utf8_lossy(&outputs[0].stderr).into_owned()
+    })
+}
+
+#[test]
+#[ignore = "needs root, iproute2, nftables and ethtool"]
+fn a_dead_spine_is_left_and_taken_back() {
+    sum_through_a_black_hole("spines", "UET_PORT=4793", "l0 up1");
+}
+
+#[test]
+#[ignore = "needs root, iproute2, nftables and ethtool"]
+fn a_dead_plane_is_reported_left_and_taken_back() {
+    let log = sum_through_a_black_hole("planes", "UET_PLANES=plane", "h0 plane1");
+    assert!(
+        log.contains("plane 1 (198.19.16.1) delivers nothing")
+            && log.contains("plane 1 (198.19.16.1) delivers again"),
+        "{log}"
+    );
+}

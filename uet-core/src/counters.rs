@@ -14,6 +14,15 @@ pub struct PathCounters {
     pub trimmed: u64,
     /// Reported as marked.
     pub marked: u64,
+    /// Lost since the last that was delivered.
+    pub lost_in_a_row: u64,
+}
+
+impl PathCounters {
+    pub(crate) fn lose(&mut self) {
+        self.lost += 1;
+        self.lost_in_a_row += 1;
+    }
 }
 
 /// What an endpoint knows of the way to one peer.

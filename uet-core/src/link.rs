@@ -1,82 +1,12 @@
 //! What a backend gives a driver: datagrams in and out, and a way to sleep.
 
-use crate::wire::{UDP_PORT, trailer::Encapsulation};
+pub use crate::address::{Address, MAX_PLANES};
+use crate::wire::trailer::Encapsulation;
 use crate::{Class, Trim};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
-
-/// Where an endpoint listens, and the block of source ports that it sprays from. The block lets many
-/// endpoints share an IP address, and names the sender of even a trimmed packet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Address {
-    listening: SocketAddr,
-    first_source: u16,
-    /// 0 for a foreign peer, which may use any port.
-    sources: u16,
-}
-
-impl Address {
-    const FORMAT: u8 = 1;
-    const ENCODED_LEN: usize = 23;
-
-    /// An endpoint that sends from `sources` ports, counting from `first_source`.
-    pub fn new(listening: SocketAddr, first_source: u16, sources: u16) -> Self {
-        Self { listening: (listening.ip().to_canonical(), listening.port()).into(), first_source, sources }
-    }
-
-    /// Another implementation: it listens on UET's port and sends from any.
-    pub fn foreign(ip: IpAddr) -> Self {
-        Self::new((ip, UDP_PORT).into(), 0, 0)
-    }
-
-    /// Where its packets go.
-    pub fn listening(&self) -> SocketAddr {
-        self.listening
-    }
-
-    /// How many entropy values it has; 0 for a foreign peer.
-    pub fn entropies(&self) -> u16 {
-        self.sources
-    }
-
-    /// Where its packets with this entropy value come from.
-    pub fn source(&self, entropy: u16) -> SocketAddr {
-        (self.listening.ip(), self.first_source.wrapping_add(entropy)).into()
-    }
-
-    /// The entropy value of a packet from `source`, if that is this endpoint.
-    pub fn entropy_of(&self, source: SocketAddr) -> Option<u16> {
-        let index = source.port().wrapping_sub(self.first_source);
-        (source.ip() == self.listening.ip() && (self.sources == 0 || index < self.sources)).then_some(index)
-    }
-
-    /// An opaque form for handing to peers.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        let ip = match self.listening.ip() {
-            IpAddr::V4(ip) => ip.to_ipv6_mapped(),
-            IpAddr::V6(ip) => ip,
-        };
-        let ports = [self.listening.port(), self.first_source, self.sources].map(u16::to_be_bytes);
-        [&[Self::FORMAT], &ip.octets()[..], ports.as_flattened()].concat()
-    }
-
-    /// The reverse of [`Address::to_bytes`].
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let bytes: &[u8; Self::ENCODED_LEN] = bytes.try_into().ok()?;
-        let ip = Ipv6Addr::from(*bytes[1..].first_chunk::<16>()?);
-        let word = |at: usize| u16::from_be_bytes([bytes[at], bytes[at + 1]]);
-        let fits = u32::from(word(19)) + u32::from(word(21)) <= 1 << 16;
-        (bytes[0] == Self::FORMAT && fits).then(|| Self::new((ip, word(17)).into(), word(19), word(21)))
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.listening.fmt(f)
-    }
-}
 
 /// The code points of the traffic classes. They are the operator's choice; none is standard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -174,21 +104,4 @@ pub trait Doorbell: Send + Sync {
 
     /// Ends the current wait, or else the next.
     fn ring(&self);
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_address_survives_its_bytes_and_knows_its_ports() {
-        for listening in ["192.0.2.1:5000", "[2001:db8::1]:5000"] {
-            let address = Address::new(listening.parse().unwrap(), 5001, 4);
-            assert_eq!(Address::from_bytes(&address.to_bytes()), Some(address));
-            assert_eq!(Address::from_bytes(&address.to_bytes()[1..]), None);
-            assert_eq!(address.entropy_of(address.source(3)), Some(3));
-            assert_eq!(address.entropy_of(address.source(4)), None);
-            assert_eq!(address.entropy_of("192.0.2.9:5001".parse().unwrap()), None);
-        }
-    }
 }

@@ -7,25 +7,27 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
-use uet_core::link::Doorbell;
+use uet_core::link::{Doorbell, MAX_PLANES};
 
 pub struct Bell {
-    sockets: [Option<Socket>; 2],
+    sockets: Vec<Socket>,
+    /// How many of them come before the raw ones.
+    listeners: usize,
     button: UnixDatagram,
     chime: UnixDatagram,
     woken: AtomicBool,
 }
 
 impl Bell {
-    pub fn new(sockets: [Option<&Socket>; 2]) -> io::Result<Self> {
-        let [first, second] = sockets.map(|socket| socket.map(Socket::try_clone).transpose());
+    pub fn new<'a>(listeners: &'a [Socket], raw: impl Iterator<Item = &'a Socket>) -> io::Result<Self> {
+        let sockets = listeners.iter().chain(raw).map(Socket::try_clone).collect::<io::Result<_>>()?;
         let (button, chime) = UnixDatagram::pair()?;
         button.set_nonblocking(true)?;
         chime.set_nonblocking(true)?;
-        Ok(Self { sockets: [first?, second?], button, chime, woken: AtomicBool::new(false) })
+        Ok(Self { sockets, listeners: listeners.len(), button, chime, woken: AtomicBool::new(false) })
     }
 
-    /// Whether the second socket has ended a wait since the last call.
+    /// Whether a raw socket has ended a wait since the last call.
     pub fn take_woken(&self) -> bool {
         self.woken.load(Relaxed) && self.woken.swap(false, Relaxed)
     }
@@ -33,9 +35,10 @@ impl Bell {
 
 impl Doorbell for Bell {
     fn wait(&self, timeout: Option<Duration>) {
-        let [first, second] = self.sockets.each_ref().map(|socket| socket.as_ref().map(Socket::as_fd));
-        let [_, second, rung] = sys::wait_readable([first, second, Some(self.chime.as_fd())], timeout);
-        self.woken.fetch_or(second, Relaxed);
+        let mut fds = std::iter::once(self.chime.as_fd()).chain(self.sockets.iter().map(Socket::as_fd));
+        let [rung, readable @ ..] =
+            sys::wait_readable([(); 1 + 2 * MAX_PLANES].map(|()| fds.next()), timeout);
+        self.woken.fetch_or(readable[self.listeners..].contains(&true), Relaxed);
         while rung && self.chime.recv(&mut [0]).is_ok() {}
     }
 

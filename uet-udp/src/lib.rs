@@ -57,29 +57,43 @@ pub struct UdpLink {
     mtu: usize,
     receive_buffer: usize,
     sender: Sender,
-    receiver: Receiver,
-    trimmed: Option<TrimmedSocket>,
+    /// One of each for every plane.
+    receivers: Vec<Receiver>,
+    trimmed: Vec<TrimmedSocket>,
     bell: Arc<Bell>,
 }
 
 impl UdpLink {
     /// Binds to `ip`, which must be one address of this host: the trailer covers it.
     pub fn bind(ip: IpAddr, options: &Options) -> io::Result<Self> {
-        let ip = ip.to_canonical();
-        let interface = interface::owner_of(ip)?;
-        let (address, listener, sources) = sockets::bind_block(ip, options)?;
-        let receive_buffer = listener.recv_buffer_size()?;
-        let trimmed = TrimmedSocket::open(address.listening(), options.dscp)
-            .inspect_err(|error| tracing::debug!(%error, "no raw socket: trimmed packets will count as lost"))
-            .ok();
-        let bell = Arc::new(Bell::new([Some(&listener), trimmed.as_ref().map(TrimmedSocket::socket)])?);
-        tracing::info!(interface = interface.name, %address, mtu = interface.mtu, receive_buffer, "UDP link is up");
+        Self::bind_planes(&[ip], options)
+    }
+
+    /// Binds to an address on each of up to eight planes, which share the source ports equally.
+    pub fn bind_planes(ips: &[IpAddr], options: &Options) -> io::Result<Self> {
+        let ips: Vec<_> = ips.iter().map(IpAddr::to_canonical).collect();
+        let interfaces = ips.iter().map(|&ip| interface::owner_of(ip)).collect::<io::Result<Vec<_>>>()?;
+        let (address, listeners, sources) = sockets::bind_block(&ips, options)?;
+        let receive_buffer = listeners[0].recv_buffer_size()?;
+        for (plane, interface) in interfaces.iter().enumerate() {
+            tracing::info!(interface = interface.name, ip = %ips[plane], port = address.listening().port(), mtu = interface.mtu, receive_buffer, "UDP link is up");
+            // Routing would send planes that share a subnet out of one interface. Old kernels keep this for root.
+            for socket in sources.iter().skip(plane).step_by(ips.len()).filter(|_| ips.len() > 1) {
+                let _ = socket.bind_device(Some(interface.name.as_bytes()));
+            }
+        }
+        let trimmed =
+            (0..ips.len() as u16).map(|plane| TrimmedSocket::open(address.destination(plane), options.dscp));
+        let note = |error: &_| tracing::debug!(%error, "no raw socket: trimmed packets will count as lost");
+        let trimmed = trimmed.collect::<io::Result<Vec<_>>>().inspect_err(note).unwrap_or_default();
+        let bell = Arc::new(Bell::new(&listeners, trimmed.iter().map(TrimmedSocket::socket))?);
+        let receiver = |(plane, socket)| Receiver::new(address.destination(plane), socket, options.offloads);
         Ok(Self {
             address,
-            mtu: interface.mtu.min(65_535),
+            mtu: interfaces.iter().map(|it| it.mtu).fold(65_535, usize::min),
             receive_buffer,
             sender: Sender::new(address, sources, options.offloads),
-            receiver: Receiver::new(address.listening(), listener, options.offloads),
+            receivers: (0..).zip(listeners).map(receiver).collect(),
             trimmed,
             bell,
         })
@@ -87,12 +101,12 @@ impl UdpLink {
 
     /// Whether trimmed packets are received, which takes `CAP_NET_RAW`.
     pub fn sees_trimmed_packets(&self) -> bool {
-        self.trimmed.is_some()
+        !self.trimmed.is_empty()
     }
 
     /// Whether segmentation offload, and receive offload, are in use.
     pub fn offloads(&self) -> [bool; 2] {
-        [self.sender.segmentation, self.receiver.merges]
+        [self.sender.segmentation, self.receivers[0].merges]
     }
 
     /// The socket buffer that was granted, in the terms it was asked for. The kernel doubles it.
@@ -126,8 +140,8 @@ impl Link for UdpLink {
 
     fn receive(&mut self, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
         let woken = self.bell.take_woken();
-        let more_trimmed = self.trimmed.as_mut().is_some_and(|socket| socket.receive(woken, sink));
-        self.receiver.receive(sink) | more_trimmed
+        let more = self.trimmed.iter_mut().fold(false, |more, socket| socket.receive(woken, sink) | more);
+        self.receivers.iter_mut().fold(more, |more, receiver| receiver.receive(sink) | more)
     }
 
     fn last_error(&self) -> Option<&io::Error> {

@@ -12,6 +12,8 @@ pub struct Receiver {
     socket: Socket,
     buffer: Vec<u8>,
     pub merges: bool,
+    /// The last call found something. If not, whatever comes next is wanted at once, and alone.
+    is_busy: bool,
 }
 
 impl Receiver {
@@ -19,12 +21,13 @@ impl Receiver {
         let warn = |error: &_| tracing::warn!(%error, "the kernel refused UDP receive offload: receiving without it, more slowly");
         let merges =
             offload && sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1).inspect_err(warn).is_ok();
-        Self { destination, socket, merges, buffer: vec![0; sys::BATCH * LONGEST_MERGE] }
+        Self { destination, socket, merges, is_busy: false, buffer: vec![0; sys::BATCH * LONGEST_MERGE] }
     }
 
     /// Returns whether the batch was full.
     pub fn receive(&mut self, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
-        let count = sys::receive(&self.socket, &mut self.buffer, |received| {
+        let batch = if self.is_busy { sys::BATCH } else { 1 };
+        let count = sys::receive(&self.socket, &mut self.buffer, batch, |received| {
             let flow = Flow { source: received.source, destination: self.destination, tos: received.tos };
             match received.segment {
                 Some(segment @ 1..) => {
@@ -33,6 +36,7 @@ impl Receiver {
                 _ => sink(&flow, received.bytes),
             }
         });
-        count.is_ok_and(|count| count == sys::BATCH)
+        self.is_busy = count.as_ref().is_ok_and(|&count| count > 0);
+        count.is_ok_and(|count| count == batch)
     }
 }

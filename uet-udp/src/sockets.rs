@@ -11,7 +11,10 @@ use uet_core::link::Address;
 const FREE_PORTS: std::ops::Range<u16> = 32_768..61_000;
 const ATTEMPTS: u32 = 200;
 
-pub fn bind_block(ip: IpAddr, options: &Options) -> io::Result<(Address, Socket, Vec<Socket>)> {
+/// Its address, a listening socket for each plane, and a socket for each entropy value.
+type Block = (Address, Vec<Socket>, Vec<Socket>);
+
+pub fn bind_block(ips: &[IpAddr], options: &Options) -> io::Result<Block> {
     if !(1..=4096).contains(&options.entropies) || options.port.checked_add(options.entropies).is_none() {
         return Err(io::Error::new(
             io::ErrorKind::InvalidInput,
@@ -21,7 +24,7 @@ pub fn bind_block(ip: IpAddr, options: &Options) -> io::Result<(Address, Socket,
     let choices = u64::from(FREE_PORTS.end - FREE_PORTS.start - options.entropies);
     for attempt in 0..ATTEMPTS {
         let random = FREE_PORTS.start + (RandomState::new().hash_one(attempt) % choices) as u16;
-        match bind_at((ip, if options.port == 0 { random } else { options.port }).into(), options) {
+        match bind_at(ips, if options.port == 0 { random } else { options.port }, options) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && options.port == 0 => {}
             result => return result,
         }
@@ -32,10 +35,24 @@ pub fn bind_block(ip: IpAddr, options: &Options) -> io::Result<(Address, Socket,
     ))
 }
 
-fn bind_at(listening: SocketAddr, options: &Options) -> io::Result<(Address, Socket, Vec<Socket>)> {
-    let address = Address::new(listening, listening.port() + 1, options.entropies);
-    let listener = bind(listening, options.receive_buffer)?;
-    if listening.is_ipv4() { listener.set_recv_tos_v4(true) } else { listener.set_recv_tclass_v6(true) }?;
+fn bind_at(ips: &[IpAddr], port: u16, options: &Options) -> io::Result<Block> {
+    let on_all = |(&first, others): (&IpAddr, &[IpAddr])| {
+        let sources = (options.entropies / ips.len() as u16).max(1);
+        others
+            .iter()
+            .copied()
+            .try_fold(Address::new((first, port).into(), port + 1, sources), Address::with_plane)
+    };
+    let address = ips.split_first().and_then(on_all).ok_or_else(|| {
+        io::Error::new(io::ErrorKind::InvalidInput, "use 1 to 8 different addresses, of one IP version")
+    })?;
+    let listening = address.listening();
+    let listener = |plane| {
+        let socket = bind(address.destination(plane), options.receive_buffer)?;
+        if listening.is_ipv4() { socket.set_recv_tos_v4(true) } else { socket.set_recv_tclass_v6(true) }
+            .map(|()| socket)
+    };
+    let listeners = (0..ips.len() as u16).map(listener).collect::<io::Result<_>>()?;
     let source = |entropy| {
         // Nothing reads these, so strays should find no room.
         let socket = bind(address.source(entropy), 0)?;
@@ -54,7 +71,7 @@ fn bind_at(listening: SocketAddr, options: &Options) -> io::Result<(Address, Soc
         }?;
         Ok(socket)
     };
-    Ok((address, listener, (0..options.entropies).map(source).collect::<io::Result<_>>()?))
+    Ok((address, listeners, (0..address.entropies()).map(source).collect::<io::Result<_>>()?))
 }
 
 fn bind(address: SocketAddr, receive_buffer: usize) -> io::Result<Socket> {

@@ -137,8 +137,13 @@ pub struct Received<'a> {
     pub bytes: &'a [u8],
 }
 
-/// Receives up to [`BATCH`] datagrams into equal parts of `buffer`, without blocking. Returns how many.
-pub fn receive(socket: &Socket, buffer: &mut [u8], mut sink: impl FnMut(Received)) -> io::Result<usize> {
+/// Receives up to `most` datagrams into [`BATCH`] equal parts of `buffer`, without blocking. Returns how many.
+pub fn receive(
+    socket: &Socket,
+    buffer: &mut [u8],
+    most: usize,
+    mut sink: impl FnMut(Received),
+) -> io::Result<usize> {
     let slot = buffer.len() / BATCH;
     // SAFETY: zeros are valid, empty `mmsghdr`s and addresses.
     let (mut headers, mut sources): ([libc::mmsghdr; BATCH], [libc::sockaddr_in6; BATCH]) =
@@ -156,7 +161,7 @@ pub fn receive(socket: &Socket, buffer: &mut [u8], mut sink: impl FnMut(Received
         libc::recvmmsg(
             socket.as_raw_fd(),
             headers.as_mut_ptr(),
-            BATCH as _,
+            most.min(BATCH) as _,
             libc::MSG_DONTWAIT as _,
             ptr::null_mut(),
         )

@@ -46,7 +46,7 @@ impl TrimmedSocket {
             return false;
         }
         let destination = self.destination;
-        let count = sys::receive(&self.socket, &mut self.buffer, |received| {
+        let count = sys::receive(&self.socket, &mut self.buffer, sys::BATCH, |received| {
             if let Some((flow, bytes)) = unwrap(&received, destination) {
                 sink(&flow, bytes);
             }

@@ -91,6 +91,14 @@ impl AckState {
         self.urgent || self.deadline.is_some()
     }
 
+    /// A rider makes a send dearer, so a small debt waits until half of its time is gone.
+    pub fn is_worth_a_ride(&self, now: Nanos, tuning: &Tuning) -> bool {
+        self.urgent
+            || self.deadline.is_some_and(|deadline| {
+                self.bytes >= tuning.ack_trigger / 4 || deadline <= now + tuning.ack_delay / 2
+            })
+    }
+
     pub fn deadline(&self) -> Option<Nanos> {
         self.deadline.filter(|_| !self.urgent)
     }

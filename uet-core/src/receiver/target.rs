@@ -289,7 +289,10 @@ impl Target {
             |it: &Account| cx.grants.must_announce(it) || (riding && cx.grants.may_announce(it));
         let grant_due = self.account.as_ref().is_some_and(worth_telling);
         let grant_in_ack = grant_due && !cx.config.congestion.has_window() && self.acks.is_owed();
-        if self.acks.is_urgent() || grant_in_ack || (riding && !grant_due && self.acks.is_owed()) {
+        if self.acks.is_urgent()
+            || grant_in_ack
+            || (riding && !grant_due && self.acks.is_worth_a_ride(cx.now, &cx.tuning))
+        {
             let base = self.acks.take(self.window.cack());
             return Some(self.ack_packet(self.acks.trigger, base, cx));
         }

@@ -8,7 +8,7 @@ use crate::paths::News;
 use crate::pds::{Cause, Content, Progress, Report, Sent, State, Witness};
 use crate::ses::Outbox;
 use crate::wire::{Ack, AckFormat, AckRequest, CcType, Nack, NackCode, SesResponse};
-use crate::{Nanos, Trim};
+use crate::{Nanos, PathCounters, Trim};
 
 /// How a PDC came to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +57,9 @@ impl Initiator {
                 if sent.transmissions == 1 || is_trigger {
                     let news =
                         route.judge(age(sent), if is_trigger { 0 } else { since_report }, marked, is_timed);
-                    route.count(sent.entropy, |path| path.marked += u64::from(marked && is_trigger));
+                    route.count(sent.entropy, |path| {
+                        (path.marked, path.lost_in_a_row) = (path.marked + u64::from(marked && is_trigger), 0)
+                    });
                     route.learn(sent.entropy, news, now);
                 }
             }
@@ -108,7 +110,7 @@ impl Initiator {
         loss.inspect(now, &mut self.window, report, cause, rtt, |sent, in_flight| {
             any = true;
             cx.counters.inferred_losses += 1;
-            counts.get_mut(usize::from(sent.entropy)).into_iter().for_each(|path| path.lost += 1);
+            counts.get_mut(usize::from(sent.entropy)).into_iter().for_each(PathCounters::lose);
             paths.learn(sent.entropy, News::Lost, now, rtt.smoothed());
             nscc.on_loss(now, Loss { size: sent.size.into(), in_flight, rtt: rtt.smoothed(), trim: None });
             self.credit.iter_mut().for_each(|credit| credit.on_loss(now, cx.sizes.charge(sent.size), None));

@@ -79,7 +79,9 @@ impl Initiator {
                 self.window.lose(psn, Cause::Timeout);
                 self.may_force = true;
                 route.learn(sent.entropy, News::Lost, now);
-                route.count(sent.entropy, |path| path.lost += u64::from(is_data));
+                if is_data {
+                    route.count(sent.entropy, crate::PathCounters::lose);
+                }
                 cx.counters.timeouts += u64::from(is_data);
             }
         }
