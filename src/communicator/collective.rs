@@ -66,6 +66,16 @@ impl Communicator {
         input: Option<usize>,
         output: usize,
     ) -> Result<Operation> {
+        self.check::<T>(collective, input, output)
+            .inspect_err(|_| _ = self.runtime.inspect(|engine| engine.refuse_call(self.id)))
+    }
+
+    fn check<T: Element>(
+        &self,
+        collective: Collective,
+        input: Option<usize>,
+        output: usize,
+    ) -> Result<Operation> {
         let (kind, reduction, root) = match collective {
             Collective::AllReduce(reduction) => (Kind::AllReduce, Some(reduction), 0),
             Collective::ReduceScatter(reduction) => (Kind::ReduceScatter, Some(reduction), 0),

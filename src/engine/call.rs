@@ -167,15 +167,20 @@ impl Transport for Wiring<'_> {
         self.path.core.send(
             self.path.now,
             Purpose::Task(self.task, token).into(),
-            Message::new(to, span).queue(QUEUE).tag(tag),
+            Message::new(to, span).queue(QUEUE).tag(tag).initiator(self.group.id.mark()),
         );
     }
 
     fn send_copy(&mut self, transfer: Transfer, label: Label, token: Token) -> bool {
         let (to, span, tag) = self.ends(transfer, label);
+        if self.group.departed.contains_key(&to) {
+            return false;
+        }
         let (copy, awaited) = (self.path.memory.copy_of(span), self.copies.must_await(span.len));
-        let (message, waiter) =
-            (Message::new(to, copy).queue(QUEUE).tag(tag), awaited.then_some((self.task, token)));
+        let (message, waiter) = (
+            Message::new(to, copy).queue(QUEUE).tag(tag).initiator(self.group.id.mark()),
+            awaited.then_some((self.task, token)),
+        );
         let op =
             self.copies.add(Copy { region: copy.region, group: self.group.id, to, waiter, is_notice: false });
         self.path.core.send(self.path.now, op, if awaited { message } else { message.lazy() });

@@ -4,11 +4,18 @@ use super::history::{Claim, History, Verdict, mix};
 use crate::{Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 use uet_collective::{Descriptor, Kind};
-use uet_core::{Nanos, PeerId};
+use uet_core::{DType, Nanos, PeerId};
 
 /// The same on all of a group's ranks, and on no other group's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct GroupId(pub u64);
+
+impl GroupId {
+    /// What its messages give as their initiator, so that those of a group that has ended can be told.
+    pub(super) fn mark(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+}
 
 /// A rank that has closed or dropped the group.
 pub(super) struct Departure {
@@ -31,7 +38,6 @@ pub(super) struct Group {
     /// After a failure the ranks are out of step, so every later call fails with it.
     pub failure: Option<Error>,
     pub departed: FxHashMap<PeerId, Departure>,
-    pub next_comparison: Nanos,
     /// How many subgroups have been made of each set of ranks.
     subgroups: FxHashMap<u64, u64>,
 }
@@ -39,27 +45,24 @@ pub(super) struct Group {
 impl Group {
     pub fn new(id: GroupId, rank: u32, members: Vec<PeerId>) -> Self {
         let (departed, subgroups) = <_>::default();
-        Self {
-            id,
-            rank,
-            members,
-            history: History::new(id.0),
-            failure: None,
-            departed,
-            next_comparison: 0,
-            subgroups,
-        }
+        Self { id, rank, members, history: History::new(id.0), failure: None, departed, subgroups }
     }
 
     /// `ranks` are ours, and `rank` is this one's place among them.
     pub fn subgroup(&mut self, ranks: &[u32], rank: u32) -> Self {
-        let set = ranks.iter().fold(self.id.0, |digest, &rank| mix(digest, rank.into()));
+        let set =
+            ranks.iter().fold(mix(self.id.0, ranks.len() as u64), |digest, &rank| mix(digest, rank.into()));
         let serial = self.subgroups.entry(set).and_modify(|count| *count += 1).or_default();
         Self::new(
             GroupId(mix(set, *serial)),
             rank,
             ranks.iter().map(|&rank| self.members[rank as usize]).collect(),
         )
+    }
+
+    /// A refused call takes its turn, or the next would be paired with what other ranks made in its place.
+    pub fn refuse_call(&mut self) {
+        self.history.push(Descriptor::new(Kind::Refused, 0, DType::U8));
     }
 
     pub fn own_id(&self) -> PeerId {
@@ -83,6 +86,13 @@ impl Group {
             ranks.filter(|&it| it != rank).filter_map(|it| self.members.get(it as usize).copied()).collect();
         peers.sort_by_key(|peer| peer.0);
         peers.dedup();
+        peers
+    }
+
+    /// The ranks that are sure to hear when this one leaves: all of a small group.
+    pub fn circle(&self) -> Vec<PeerId> {
+        let mut peers = if self.members.len() <= 64 { self.members.clone() } else { self.neighbours() };
+        peers.retain(|peer| *peer != self.own_id() && !self.departed.contains_key(peer));
         peers
     }
 

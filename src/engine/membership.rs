@@ -50,6 +50,10 @@ impl Engine {
         self.add_group(group)
     }
 
+    pub fn refuse_call(&mut self, group: GroupId) {
+        self.groups.entry(group).and_modify(Group::refuse_call);
+    }
+
     /// Sends nothing longer than `datagram` from now on. All ranks must do the same.
     pub fn limit_datagrams(&mut self, datagram: usize) -> Result<()> {
         self.terms.limit(datagram, &mut self.path.core)
@@ -71,6 +75,9 @@ impl Engine {
             return Err(error.clone());
         }
         if self.running > MOST_AT_ONCE {
+            if matches!(operation, GroupOperation::Call(_)) {
+                group.refuse_call();
+            }
             return Err(Error::invalid(format!(
                 "more than {MOST_AT_ONCE} operations at once: wait for some first"
             )));
@@ -83,8 +90,12 @@ impl Engine {
             (|rank: u32| group.members[rank as usize], |tag: u32| group.id.0 << 32 | u64::from(tag));
         match operation {
             GroupOperation::Send { to, tag } => {
-                let (to, tag) = (peer(to), full_tag(tag));
-                self.send(id, to, Message::new(to, lent.output).queue(MESSAGE_QUEUE).tag(tag));
+                let (to, tag, mark) = (peer(to), full_tag(tag), group.id.mark());
+                self.send(
+                    id,
+                    to,
+                    Message::new(to, lent.output).queue(MESSAGE_QUEUE).tag(tag).initiator(mark),
+                );
             }
             GroupOperation::Recv { from, tag } => {
                 let matching = Matching::tag(full_tag(tag)).queue(MESSAGE_QUEUE);

@@ -88,6 +88,7 @@ struct Task {
     lent: Lent,
     group: Option<GroupId>,
     started: Nanos,
+    next_comparison: Nanos,
     is_future: bool,
     waker: Option<Waker>,
 }
@@ -186,6 +187,7 @@ impl Engine {
             lent,
             group: None,
             started: self.path.tick(),
+            next_comparison: 0,
             is_future,
             waker: None,
         };
@@ -292,7 +294,7 @@ impl Engine {
                     }
                     _ => self.advance(id, Some(token)),
                 },
-                (Purpose::Task(..), Err(OpError::Cancelled)) => {}
+                (Purpose::Task(..), Err(OpError::Cancelled)) | (Purpose::Discard, _) => {}
                 (Purpose::Task(id, _), Err(error)) => self.fail_task(id, &self.explain(error)),
                 (Purpose::Notice, result) => self.on_notice(result.ok()),
                 (Purpose::Copy(number), result) => {
@@ -300,7 +302,9 @@ impl Engine {
                     self.path.memory.release(copy.region);
                     match (result, copy.waiter) {
                         (Ok(_), Some((id, token))) => self.advance(id, Some(token)),
-                        (Err(error), _) if !copy.is_notice && error != OpError::Cancelled => {
+                        (Err(error), _)
+                            if error != OpError::Cancelled && self.is_present(copy.group, copy.to) =>
+                        {
                             self.fail_group(copy.group, &self.explain(error))
                         }
                         _ => {}
@@ -309,6 +313,10 @@ impl Engine {
             }
         }
         any
+    }
+
+    fn is_present(&self, group: GroupId, peer: PeerId) -> bool {
+        self.groups.get(&group).is_some_and(|group| !group.departed.contains_key(&peer))
     }
 
     fn advance(&mut self, id: TaskId, completed: Option<Token>) {

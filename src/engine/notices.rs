@@ -5,6 +5,7 @@ use super::group::{Departure, Group, GroupId};
 use super::history::Claim;
 use super::{Copy, Engine, Purpose, TaskId};
 use crate::{Error, ErrorKind};
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use uet_core::{Envelope, Matching, Memory, Message, PeerId, Placement, Span};
@@ -15,17 +16,34 @@ const LONGEST_REASON: usize = 600;
 const LONGEST: u64 = 4096;
 /// Notices kept for subgroups that this rank has not made yet.
 const MOST_EARLY: usize = 4096;
+/// Groups whose end is remembered.
+const MOST_ENDED: usize = 1024;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Notice {
-    Failed { reason: String, is_mismatch: bool },
+    Failed {
+        reason: String,
+        is_mismatch: bool,
+    },
     Left(Option<Claim>),
-    Compare(Claim),
+    /// Also a way to find out whether the other rank is still there.
+    Compare(Option<Claim>),
 }
 
 pub(super) struct Noticeboard {
     buffer: Span,
     early: VecDeque<(GroupId, PeerId, Notice)>,
+    /// Groups that have failed or been left, with what to tell a rank that has not heard.
+    ended: VecDeque<(GroupId, Notice)>,
+}
+
+impl Notice {
+    fn failure(error: &Error) -> Self {
+        Self::Failed {
+            reason: error.to_string().chars().take(LONGEST_REASON).collect(),
+            is_mismatch: error.kind() == ErrorKind::Mismatch,
+        }
+    }
 }
 
 impl Engine {
@@ -33,8 +51,11 @@ impl Engine {
         let id = group.id;
         self.groups.insert(id, group);
         let Some(board) = &mut self.board else {
-            self.board =
-                Some(Noticeboard { buffer: self.path.memory.allocate(LONGEST), early: VecDeque::new() });
+            self.board = Some(Noticeboard {
+                buffer: self.path.memory.allocate(LONGEST),
+                early: VecDeque::new(),
+                ended: VecDeque::new(),
+            });
             self.await_notice();
             return id;
         };
@@ -73,10 +94,17 @@ impl Engine {
     }
 
     fn heed(&mut self, id: GroupId, from: PeerId, notice: Notice) {
+        let Some(board) = &mut self.board else { return };
+        if let Some((_, last_word)) = board.ended.iter().rev().find(|ended| ended.0 == id).cloned() {
+            if matches!(notice, Notice::Compare(_)) {
+                self.tell(id, [from], &last_word);
+            }
+            return self.discard_orphans();
+        }
         let Some(group) = self.groups.get_mut(&id) else {
-            let Some(board) = self.board.as_mut().filter(|_| !matches!(notice, Notice::Compare(_))) else {
+            if matches!(notice, Notice::Compare(_)) {
                 return;
-            };
+            }
             board.early.drain(..board.early.len().saturating_sub(MOST_EARLY));
             return board.early.push_back((id, from, notice));
         };
@@ -89,10 +117,14 @@ impl Engine {
                 group.departed.insert(from, Departure { last_call: last_call.clone(), at: self.path.now });
                 self.cancel_copies(|copy| copy.group == id && copy.to == from && copy.waiter.is_none());
                 self.next_review = 0;
-                last_call.into_iter().for_each(|claim| self.heed(id, from, Notice::Compare(claim)));
+                // It has left, so there is nothing more to ask it.
+                if let Some(Err(error)) = last_call.map(|claim| self.groups[&id].compare(from, &claim)) {
+                    self.fail_group(id, &error);
+                }
             }
-            Notice::Compare(claim) => match group.compare(from, &claim) {
-                Ok(next) => next.into_iter().for_each(|claim| self.tell(id, [from], &Notice::Compare(claim))),
+            Notice::Compare(claim) => match claim.map_or(Ok(None), |claim| group.compare(from, &claim)) {
+                Ok(None) => {}
+                Ok(next) => self.tell(id, [from], &Notice::Compare(next)),
                 Err(error) => self.fail_group(id, &error),
             },
         }
@@ -113,9 +145,7 @@ impl Engine {
         let Some(group) = self.groups.get(&id).filter(|group| group.failure.is_none()) else { return };
         let others: Vec<_> = group.others().collect();
         self.fail_here(id, error);
-        let (reason, is_mismatch) =
-            (error.to_string().chars().take(LONGEST_REASON).collect(), error.kind() == ErrorKind::Mismatch);
-        self.tell(id, others, &Notice::Failed { reason, is_mismatch });
+        self.tell(id, others, &Notice::failure(error));
     }
 
     fn fail_here(&mut self, id: GroupId, error: &Error) {
@@ -127,6 +157,40 @@ impl Engine {
         self.stop(&tasks, &Err(error.clone()));
         // Other copies belong to calls that have ended well here, and may still end well elsewhere.
         self.cancel_copies(|copy| copy.group == id && copy.waiter.is_some());
+        self.remember_end(id, Notice::failure(error));
+    }
+
+    fn remember_end(&mut self, id: GroupId, last_word: Notice) {
+        let Some(board) = &mut self.board else { return };
+        board.ended.drain(..board.ended.len().saturating_sub(MOST_ENDED));
+        board.ended.push_back((id, last_word));
+        self.discard_orphans();
+    }
+
+    /// Frees the room of messages that nobody will receive, which all groups share.
+    pub(super) fn discard_orphans(&mut self) {
+        let (Some(board), path) =
+            (self.board.as_ref().filter(|board| !board.ended.is_empty()), &mut self.path)
+        else {
+            return;
+        };
+        let mut marks: FxHashSet<_> = board.ended.iter().map(|ended| ended.0.mark()).collect();
+        self.groups
+            .values()
+            .filter(|group| group.failure.is_none())
+            .for_each(|group| _ = marks.remove(&group.id.mark()));
+        for message in path.core.unexpected().filter(|it| marks.contains(&it.initiator)).collect::<Vec<_>>() {
+            let Some(tag) = message.tag else { continue };
+            let matching = Matching::tag(tag).queue(message.queue).from(message.peer).any_order();
+            path.core.recv(
+                path.now,
+                Purpose::Discard.into(),
+                matching,
+                board.buffer.part(0, 0),
+                Placement::Copy,
+                &mut path.memory,
+            );
+        }
     }
 
     fn cancel_copies(&mut self, chosen: impl Fn(&Copy) -> bool) {
@@ -145,12 +209,9 @@ impl Engine {
         if group.failure.is_some() {
             return self.cancel_copies(|copy| copy.group == id && !copy.is_notice);
         }
-        let known: rustc_hash::FxHashSet<_> =
-            self.path.core.peers().map(|it| it.peer).chain(group.neighbours()).collect();
-        self.tell(
-            id,
-            group.others().filter(|peer| known.contains(peer)),
-            &Notice::Left(group.history.latest()),
-        );
+        let known: FxHashSet<_> = self.path.core.peers().map(|it| it.peer).chain(group.circle()).collect();
+        let notice = Notice::Left(group.history.latest());
+        self.tell(id, group.others().filter(|peer| known.contains(peer)), &notice);
+        self.remember_end(id, notice);
     }
 }

@@ -1,10 +1,10 @@
 //! Looking over the tasks that wait, so that none waits for ever or in silence.
 
 use super::notices::Notice;
-use super::{Engine, LINGER, Purpose, Task, TaskId, Work};
+use super::{Engine, GroupId, LINGER, Purpose, Task, TaskId, Work};
 use crate::status::Waiting;
 use crate::{Error, ErrorKind, Result};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Duration;
 use uet_core::{Nanos, PeerId};
 
@@ -18,12 +18,15 @@ impl Engine {
         let now = self.path.now;
         self.next_review = now + INTERVAL.min(self.timeout / 4);
         self.planes.report_changes(&self.path);
+        self.discard_orphans();
         let (mut awaited, ids) = (None, self.tasks.keys().copied().collect::<Vec<_>>());
+        let mut asked = FxHashSet::default();
         for id in ids {
             let task = &self.tasks[&id];
             let age = now - task.started;
             match self.judge_departures(task) {
-                Err(error) => self.fail_task(id, &error),
+                Err(error) if matches!(task.work, Work::Call(_)) => self.fail_task(id, &error),
+                Err(error) => self.stop(&[id], &Err(error)),
                 Ok(true) => self.stop(&[id], &Ok(None)),
                 Ok(false)
                     if age < SUSPICIOUS.min(self.timeout)
@@ -33,7 +36,7 @@ impl Engine {
                     if age >= self.timeout {
                         self.fail_task(id, &self.timeout_error(&peers))
                     } else {
-                        self.compare(id, peers)
+                        self.compare(id, peers, &mut asked)
                     }
                 }
             }
@@ -49,7 +52,12 @@ impl Engine {
             // The ACK of a message that it did receive may still be on its way.
             Work::Send(peer) if has_left(peer, 2 * LINGER) => format!("rank {}", peer.0),
             Work::Recv(Some(peer)) if has_left(peer, 0) => format!("rank {}", peer.0),
-            Work::Recv(None) if group.members.len() > 1 && group.others().next().is_none() => {
+            // Time enough for a message from this rank itself.
+            Work::Recv(None)
+                if group.members.len() > 1
+                    && group.others().next().is_none()
+                    && self.path.now - task.started >= SUSPICIOUS =>
+            {
                 "every other rank".into()
             }
             _ => return Ok(false),
@@ -57,16 +65,16 @@ impl Engine {
         Err(Error::new(ErrorKind::Peer, format!("{who} has left the group: see its log for why")))
     }
 
-    fn compare(&mut self, id: TaskId, peers: Vec<PeerId>) {
-        let Some(group) = self.tasks[&id].group.and_then(|id| self.groups.get_mut(&id)) else { return };
-        let Some(claim) =
-            group.history.latest().filter(|_| group.next_comparison <= self.path.now && !peers.is_empty())
-        else {
+    fn compare(&mut self, id: TaskId, peers: Vec<PeerId>, asked: &mut FxHashSet<(GroupId, PeerId)>) {
+        let task = self.tasks.get_mut(&id).filter(|task| task.next_comparison <= self.path.now);
+        let Some((group, task)) = task.and_then(|task| Some((self.groups.get(&task.group?)?, task))) else {
             return;
         };
-        group.next_comparison = self.path.now + SUSPICIOUS;
-        let group = group.id;
-        self.tell(group, peers, &Notice::Compare(claim));
+        task.next_comparison = self.path.now + SUSPICIOUS;
+        // A receive from any rank must notice if one dies.
+        let mut peers = if matches!(task.work, Work::Recv(None)) { group.circle() } else { peers };
+        peers.retain(|&peer| asked.insert((group.id, peer)));
+        self.tell(group.id, peers, &Notice::Compare(group.history.latest()));
     }
 
     fn timeout_error(&self, peers: &[PeerId]) -> Error {
@@ -92,7 +100,7 @@ impl Engine {
             let task = match Purpose::from(op) {
                 Purpose::Task(task, _) => Some(task),
                 Purpose::Copy(number) => self.copies.get(number).and_then(|copy| Some(copy.waiter?.0)),
-                Purpose::Notice => None,
+                Purpose::Notice | Purpose::Discard => None,
             };
             task.into_iter().for_each(|task| awaited.entry(task).or_default().push(peer));
         }

@@ -22,12 +22,17 @@ struct Lobby {
     guests: BTreeMap<u32, (TcpStream, Hello)>,
     /// Ranks that cannot be let in, and must be told why.
     turned_away: Vec<TcpStream>,
+    /// Connections that were no rank of this job.
+    strays: usize,
 }
 
 impl Meeting<'_> {
     pub(super) fn host(&mut self) -> Result<(Box<dyn Link>, Roster)> {
         let mut lobby = Lobby::default();
         let outcome = self.gather(&mut lobby).and_then(|()| self.draw_up(&lobby));
+        if let strays @ 1.. = lobby.strays + lobby.strangers.len() {
+            tracing::warn!("rank 0 ignored {strays} connections that were no rank of this job");
+        }
         let reply = frame::encode(&match &outcome {
             Ok((_, roster)) => Reply::Roster(roster.clone()),
             Err(error) => Reply::Refusal(error.to_string()),
@@ -82,8 +87,7 @@ impl Meeting<'_> {
         let listener = self.listen_and_publish()?;
         loop {
             lobby.accept(&listener)?;
-            // Another job's rank is a stray like any other.
-            for (stream, hello) in lobby.take_hellos().into_iter().filter(|it| it.1.job == self.config.job) {
+            for (stream, hello) in lobby.take_hellos(&self.config.job) {
                 if let Err(error) = self.check(&hello, lobby) {
                     lobby.turned_away.push(stream);
                     return Err(error);
@@ -175,7 +179,7 @@ impl Lobby {
         });
     }
 
-    fn take_hellos(&mut self) -> Vec<(TcpStream, Hello)> {
+    fn take_hellos(&mut self, job: &Option<String>) -> Vec<(TcpStream, Hello)> {
         let (mut hellos, mut piece) = (Vec::new(), [0; LONGEST_HELLO]);
         for (mut stream, mut bytes) in std::mem::take(&mut self.strangers) {
             match stream.read(&mut piece) {
@@ -184,9 +188,9 @@ impl Lobby {
                 _ => continue,
             }
             match frame::parse(&bytes, LONGEST_HELLO) {
-                Parsed::Whole(hello) => hellos.push((stream, hello)),
+                Parsed::Whole(hello @ Hello { .. }) if hello.job == *job => hellos.push((stream, hello)),
                 Parsed::Incomplete => self.strangers.push_back((stream, bytes)),
-                Parsed::Garbage => tracing::debug!(from = ?stream.peer_addr(), "dropped a stray connection"),
+                _ => self.strays += 1,
             }
         }
         hellos

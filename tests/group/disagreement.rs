@@ -75,3 +75,17 @@ fn unequal_parts_that_do_not_match_move_nothing() {
         assert!(output.len() == 2 || output == [0; 5]);
     });
 }
+
+#[test]
+fn a_call_that_one_rank_got_wrong_is_not_paired_with_its_next() {
+    ranks(&config(2), |group| {
+        if group.rank() == 0 {
+            group.allreduce_into(&[1u32; 2], &mut [0], ReduceOp::Sum).unwrap_err();
+        }
+        assert_says(
+            &SUM(&group, &mut [1; 2]).unwrap_err(),
+            ErrorKind::Mismatch,
+            &["wrong arguments", "allreduce of 2 u32"],
+        );
+    });
+}

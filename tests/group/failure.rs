@@ -112,3 +112,16 @@ fn the_status_says_whom_an_operation_waits_for() {
         barrier.wait().unwrap();
     });
 }
+
+#[test]
+fn a_receive_from_any_rank_names_one_that_falls_silent() {
+    let mut config = config(2);
+    config.peer_timeout = Duration::from_secs(1);
+    // A rank leaves without a word to a subgroup that it never made.
+    ranks(&config, |world| {
+        if world.rank() == 0 {
+            let error = world.subgroup(&[0, 1]).unwrap().recv::<u8>(None, 0, &mut []).unwrap_err();
+            assert_says(&error, ErrorKind::Peer, &["rank 1 at", "stopped answering"]);
+        }
+    });
+}

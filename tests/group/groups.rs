@@ -87,3 +87,39 @@ fn a_receive_from_ranks_that_have_left_fails_but_what_they_sent_still_comes() {
         });
     }
 }
+
+#[test]
+fn what_ended_subgroups_never_received_takes_no_room() {
+    ranks(&config(2), |world| {
+        for _ in 0..100 {
+            let group = world.subgroup(&[0, 1]).unwrap();
+            if world.rank() == 0 {
+                group.send(1, 0, &vec![0u8; 512 << 10]).unwrap();
+            }
+            world.barrier().unwrap();
+        }
+        assert_eq!(world.counters().deferred, 0);
+    });
+}
+
+#[test]
+fn a_subgroup_of_a_subgroup_is_not_taken_for_another() {
+    ranks(&config(4), |world| {
+        let all = world.subgroup(&[2, 3, 0, 1]).unwrap();
+        let _nested = (world.rank() == 3).then(|| world.subgroup(&[2, 3]).unwrap().subgroup(&[1]).unwrap());
+        check_allreduce(&all, 1);
+    });
+}
+
+#[test]
+fn closing_after_another_rank_has_gone_leaves_nothing_to_wait_for() {
+    let mut config = config(2);
+    config.peer_timeout = Duration::from_secs(1000);
+    let has_gone = std::sync::Barrier::new(2);
+    ranks(&config, |group| {
+        let group = Some(group).filter(|group| group.rank() == 1);
+        has_gone.wait();
+        // If it waited for the other rank, the test would hang for the whole of the timeout.
+        group.into_iter().for_each(|group| group.close().unwrap());
+    });
+}

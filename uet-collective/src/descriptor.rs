@@ -11,6 +11,8 @@ pub enum Kind {
     Barrier,
     /// A barrier that ends a group.
     Close,
+    /// It stands in the order of calls for one whose arguments were wrong, and does nothing.
+    Refused,
     /// Every rank gets the reduction.
     AllReduce,
     /// Each rank gets its part of the reduction.
@@ -106,6 +108,7 @@ impl fmt::Display for Descriptor {
         let Self { kind, count, dtype, op, precise, root } = *self;
         let mut text = match kind {
             Kind::Barrier | Kind::Close => format!("{kind:?}"),
+            Kind::Refused => "a call with wrong arguments".into(),
             Kind::AllToAllV => format!("{kind:?} of {dtype:?}"),
             _ if kind.holds_all_parts() == [false; 2] => format!("{kind:?} of {count} {dtype:?}"),
             _ => format!("{kind:?} of {count} {dtype:?} for each rank"),

@@ -68,6 +68,7 @@ impl Schedule {
         let needs_width = call.op == ReduceOp::Average && !matches!(call.dtype, DType::F32 | DType::F64);
         let choice = match call.kind {
             Kind::Barrier | Kind::Close => Choice::Doubling(Doubling(job)),
+            Kind::Refused => Choice::Direct(Direct::new(job, [Parts::Equal, Parts::Equal], chunk, false)),
             _ if size == 1 => Choice::Direct(Direct::new(job, [Parts::Equal, Parts::Equal], chunk, false)),
             kind if kind.reduces() && (call.precise || needs_width) => {
                 Choice::Ordered(Ordered::new(job, group.staged_block()))

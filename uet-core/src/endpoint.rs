@@ -66,6 +66,7 @@ impl Endpoint {
     /// Starts a send. It completes once the peer has placed or stashed every byte.
     pub fn send(&mut self, now: Nanos, op: OpId, message: Message) {
         self.cx.advance(now);
+        let message = message.initiator(message.initiator.unwrap_or(self.cx.config.initiator));
         let checked = match u32::try_from(message.data.len) {
             Err(_) => Err(TOO_LONG),
             Ok(_) if message.queue > LAST_QUEUE => Err(NO_SUCH_QUEUE),

@@ -22,6 +22,7 @@ pub struct Message {
     pub(crate) data: Span,
     pub(crate) tag: Option<u64>,
     pub(crate) queue: u16,
+    pub(crate) initiator: Option<u32>,
     pub(crate) lazy: bool,
     pub(crate) urgent: bool,
 }
@@ -29,7 +30,7 @@ pub struct Message {
 impl Message {
     /// An untagged message of less than 4 GiB. `data` must stay unchanged until the send completes.
     pub fn new(to: PeerId, data: Span) -> Self {
-        Self { to, data, tag: None, queue: 0, lazy: false, urgent: false }
+        Self { to, data, tag: None, queue: 0, initiator: None, lazy: false, urgent: false }
     }
 
     /// Makes it a tagged message.
@@ -40,6 +41,11 @@ impl Message {
     /// Addresses one of the peer's 4,096 queues. A message matches only receives on its own.
     pub fn queue(self, queue: u16) -> Self {
         Self { queue, ..self }
+    }
+
+    /// Names its sender otherwise than [`Config::initiator`](crate::Config::initiator) does.
+    pub fn initiator(self, initiator: u32) -> Self {
+        Self { initiator: Some(initiator), ..self }
     }
 
     /// Nobody waits for this send to complete, so its ACK may wait for data to ride with.
@@ -119,6 +125,8 @@ pub struct Envelope {
     pub queue: u16,
     /// Its tag, if it has one.
     pub tag: Option<u64>,
+    /// What its sender calls itself.
+    pub initiator: u32,
     /// Its length in bytes.
     pub len: u32,
 }

@@ -44,14 +44,20 @@ impl Outgoing {
         Self {
             owner: Owner::Send(op, message.data),
             opcode: if message.tag.is_some() { Opcode::DEFERRABLE_TSEND } else { Opcode::DEFERRABLE_SEND },
-            envelope: Envelope { peer: message.to, queue: message.queue, tag: message.tag, len },
+            envelope: Envelope {
+                peer: message.to,
+                queue: message.queue,
+                tag: message.tag,
+                initiator: message.initiator.unwrap_or(0),
+                len,
+            },
             tokens: Tokens { sender: token, receiver: 0 },
             lazy: message.lazy,
         }
     }
 
     pub fn ready_to_restart(peer: PeerId, tokens: Tokens) -> Self {
-        let envelope = Envelope { peer, queue: 0, tag: None, len: 0 };
+        let envelope = Envelope { peer, queue: 0, tag: None, initiator: 0, len: 0 };
         Self { owner: Owner::Restart, opcode: Opcode::DEFERRABLE_RTR, envelope, tokens, lazy: true }
     }
 
@@ -171,7 +177,7 @@ impl Outbox {
             resource_index: message.envelope.queue,
             initiator_restart_token: ours,
             target_restart_token: theirs,
-            initiator: config.initiator,
+            initiator: message.envelope.initiator,
             match_bits: message.envelope.tag.unwrap_or(0),
             payload_length: if data.is_some() { fragment.len } else { 0 },
             message_offset: fragment.offset,

@@ -149,7 +149,13 @@ fn open(
     let deferrable = matches!(header.opcode, Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND);
     let tag =
         matches!(header.opcode, Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND).then_some(header.match_bits);
-    let envelope = Envelope { peer, queue: header.resource_index, tag, len: header.request_length };
+    let envelope = Envelope {
+        peer,
+        queue: header.resource_index,
+        tag,
+        initiator: header.initiator,
+        len: header.request_length,
+    };
     Some(match header.opcode {
         _ if deferrable && ours != 0 => cx.inbox.readmit(envelope, Tokens { sender: theirs, receiver: ours }),
         _ if is_failed(header) => Admission::Failed(ReturnCode::INITIATOR_ERROR),
