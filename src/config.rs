@@ -1,6 +1,6 @@
 //! Settings, and reading them from the environment.
 
-use crate::{Congestion, Dscp, Error, Impairment, Result, launcher};
+use crate::{Backend, Congestion, DpdkConfig, Dscp, Error, Impairment, Result, launcher};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -48,6 +48,12 @@ pub struct Config {
     pub impairment: Option<Impairment>,
     /// `UET_CAPTURE`: a pcap file to write. `{rank}` in the path is replaced.
     pub capture: Option<PathBuf>,
+    /// `UET_BACKEND`: `udp` or `dpdk`.
+    pub backend: Backend,
+    /// `UET_DPDK_*`: the ports of that backend.
+    pub dpdk: DpdkConfig,
+    /// `UET_ENGINES`: how many engines, each with a thread, share a rank's large collectives. Up to 16.
+    pub engines: u16,
 }
 
 impl Default for Config {
@@ -72,12 +78,17 @@ impl Default for Config {
             dscp: Dscp::default(),
             impairment: None,
             capture: None,
+            backend: Backend::default(),
+            dpdk: DpdkConfig::default(),
+            engines: 1,
         }
     }
 }
 
 const TIMES: std::ops::RangeInclusive<f64> = 0.001..=1e6;
 const TIMES_IN_WORDS: &str = "use seconds, from 0.001 to 1000000";
+
+const ENGINES: std::ops::RangeInclusive<u16> = 1..=16;
 
 type Parsed<T> = std::result::Result<T, String>;
 
@@ -124,9 +135,21 @@ impl Config {
             text.parse().map(|it| config.impairment = Some(it)).map_err(|it: Error| it.to_string())
         })?;
         read("UET_CAPTURE", &mut |text| owned(text).map(|it| config.capture = Some(it.into())))?;
-        // Ignoring these would be worse than refusing them: a key file, above all, promises secrecy.
         read("UET_BACKEND", &mut |text| {
-            if text.eq_ignore_ascii_case("udp") { Ok(()) } else { Err("this build has only udp".into()) }
+            one_of(text, [("udp", Backend::Udp), ("dpdk", Backend::Dpdk)]).map(|it| config.backend = it)
+        })?;
+        read("UET_ENGINES", &mut |text| whole(text, ENGINES).map(|it| config.engines = it))?;
+        let dpdk = &mut config.dpdk;
+        read("UET_DPDK_ARGS", &mut |text| {
+            text.split_whitespace().try_for_each(|word| owned(word).map(|it| dpdk.args.push(it)))
+        })?;
+        read("UET_DPDK_ADDR", &mut |text| list(text).map(|it| dpdk.addresses = it))?;
+        read("UET_DPDK_GATEWAY", &mut |text| list(text).map(|it| dpdk.gateways = it))?;
+        read("UET_DPDK_PORTS", &mut |text| list(text).map(|it| dpdk.ports = it))?;
+        read("UET_DPDK_VLAN", &mut |text| whole(text, 1..=4094).map(|it| dpdk.vlan = Some(it)))?;
+        read("UET_DPDK_MTU", &mut |text| whole(text, DpdkConfig::MTUS).map(|it| dpdk.mtu = Some(it)))?;
+        read("UET_DPDK_ENCAP", &mut |text| {
+            one_of(text, [("udp", false), ("ip", true)]).map(|it| dpdk.native = it)
         })?;
         read(
             "UET_KEY_FILE",
@@ -146,12 +169,23 @@ impl Config {
         if let Some((name, _)) = times.iter().find(|(_, time)| !TIMES.contains(&time.as_secs_f64())) {
             return Err(Error::invalid(format!("{name}: {TIMES_IN_WORDS}")));
         }
+        whole(&self.engines.to_string(), ENGINES)
+            .map_err(|remedy| Error::invalid(format!("engines: {remedy}")))?;
         check_code_points(self.dscp).map_err(|remedy| Error::invalid(format!("dscp: {remedy}")))
     }
 }
 
 fn owned(text: &str) -> Parsed<String> {
     Ok(text.to_owned())
+}
+
+fn one_of<T>(text: &str, [first, second]: [(&str, T); 2]) -> Parsed<T> {
+    let remedy = format!("use {} or {}", first.0, second.0);
+    [first, second].into_iter().find(|it| text.eq_ignore_ascii_case(it.0)).map(|it| it.1).ok_or(remedy)
+}
+
+fn list<T: std::str::FromStr<Err: ToString>>(text: &str) -> Parsed<Vec<T>> {
+    text.split(',').map(|item| item.trim().parse().map_err(|error: T::Err| error.to_string())).collect()
 }
 
 fn whole<T: std::str::FromStr + PartialOrd + std::fmt::Display>(

@@ -23,8 +23,8 @@ pub(crate) fn envelope(product: Option<Product>) -> (Envelope, u32) {
     }
 }
 
-pub(crate) fn received<T>(product: Option<Product>) -> Result<Received> {
-    let ((Envelope { len, .. }, from), size) = (envelope(product), size_of::<T>());
+pub(crate) fn received(product: Option<Product>, size: usize) -> Result<Received> {
+    let (Envelope { len, .. }, from) = envelope(product);
     if !(len as usize).is_multiple_of(size) {
         let message = format!(
             "rank {from} sent {len} bytes, which are not elements of {size}: use one type on both ends"
@@ -87,7 +87,7 @@ pending! {
 pending! {
     /// A rank's receive: a [`Pending`] that also tells who sent the message, and cuts the buffer to it.
     PendingMessage<T> -> (Vec<T>, Received), |product, _input, buffer| {
-        let received = received::<T>(product)?;
+        let received = received(product, size_of::<T>())?;
         buffer.truncate(received.count);
         Ok((std::mem::take(buffer), received))
     }

@@ -79,8 +79,8 @@ impl Communicator {
         Pending(Owned::start(&self.runtime.shared, None, Vec::new(), Ok(self.barrier_operation())))
     }
 
-    fn barrier_operation(&self) -> Operation {
+    pub(crate) fn barrier_operation(&self) -> Operation {
         let descriptor = Descriptor::new(Kind::Barrier, 0, u8::DTYPE);
-        self.operation(GroupOperation::Call(Request { descriptor, lengths: None }))
+        self.operation(GroupOperation::Call(Request::new(descriptor)))
     }
 }

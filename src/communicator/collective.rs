@@ -1,7 +1,8 @@
 //! Naming a collective, and checking its buffers against it.
 
 use super::Communicator;
-use crate::engine::{GroupOperation, Operation, Request};
+use crate::engine::{GroupOperation, Request};
+use crate::lending::Job;
 use crate::{Element, Error, ReduceOp, Result};
 use uet_collective::{Descriptor, Kind};
 use uet_core::DType;
@@ -60,22 +61,17 @@ pub enum Collective<'a> {
 
 impl Communicator {
     /// `input` is the length of the input, unless the call is in place.
-    pub(super) fn request<T: Element>(
+    pub(crate) fn request<T: Element>(
         &self,
         collective: Collective,
         input: Option<usize>,
         output: usize,
-    ) -> Result<Operation> {
+    ) -> Result<Job> {
         self.check::<T>(collective, input, output)
             .inspect_err(|_| _ = self.runtime.inspect(|engine| engine.refuse_call(self.id)))
     }
 
-    fn check<T: Element>(
-        &self,
-        collective: Collective,
-        input: Option<usize>,
-        output: usize,
-    ) -> Result<Operation> {
+    fn check<T: Element>(&self, collective: Collective, input: Option<usize>, output: usize) -> Result<Job> {
         let (kind, reduction, root) = match collective {
             Collective::AllReduce(reduction) => (Kind::AllReduce, Some(reduction), 0),
             Collective::ReduceScatter(reduction) => (Kind::ReduceScatter, Some(reduction), 0),
@@ -88,7 +84,7 @@ impl Communicator {
             Collective::AllToAllV(..) => (Kind::AllToAllV, None, 0),
         };
         self.check_rank(root)?;
-        let (mut descriptor, mut lengths) = (Descriptor::new(kind, 0, T::DTYPE), None);
+        let mut descriptor = Descriptor::new(kind, 0, T::DTYPE);
         descriptor.root = root;
         if let Some(Reduction { op, precise }) = reduction {
             let is_float = matches!(T::DTYPE, DType::F16 | DType::Bf16 | DType::F32 | DType::F64);
@@ -97,13 +93,14 @@ impl Communicator {
             }
             (descriptor.op, descriptor.precise) = (op, precise || self.precise);
         }
-        match collective {
-            Collective::AllToAllV(sent, received) => {
-                lengths = Some(Box::new(self.unequal_lengths::<T>([sent, received], input, output)?))
-            }
-            _ => descriptor.count = self.count(&descriptor, input, output)? as u64,
+        if let Collective::AllToAllV(sent, received) = collective {
+            let lengths = Some(Box::new(self.unequal_lengths::<T>([sent, received], input, output)?));
+            return Ok(self
+                .operation(GroupOperation::Call(Request { lengths, ..Request::new(descriptor) }))
+                .into());
         }
-        Ok(self.operation(GroupOperation::Call(Request { descriptor, lengths })))
+        descriptor.count = self.count(&descriptor, input, output)? as u64;
+        Ok(self.stripe(descriptor))
     }
 
     /// The elements in one part, on which all the buffers that this rank uses must agree.

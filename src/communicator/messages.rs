@@ -21,12 +21,10 @@ impl Communicator {
         buffer: &mut [T],
     ) -> Result<Received> {
         let operation = self.receiving(from.into(), tag)?;
-        received::<T>(write_blocking(
-            &self.runtime.shared,
-            None,
-            bytemuck::cast_slice_mut(buffer),
-            operation,
-        )?)
+        received(
+            write_blocking(&self.runtime.shared, None, bytemuck::cast_slice_mut(buffer), operation)?,
+            size_of::<T>(),
+        )
     }
 
     /// Starts [`Communicator::send`].
@@ -44,11 +42,11 @@ impl Communicator {
         PendingMessage(Owned::start(&self.runtime.shared, None, buffer, self.receiving(from.into(), tag)))
     }
 
-    fn sending(&self, to: u32, tag: u32) -> Result<Operation> {
+    pub(crate) fn sending(&self, to: u32, tag: u32) -> Result<Operation> {
         self.check_rank(to).map(|()| self.operation(GroupOperation::Send { to, tag }))
     }
 
-    fn receiving(&self, from: Option<u32>, tag: u32) -> Result<Operation> {
+    pub(crate) fn receiving(&self, from: Option<u32>, tag: u32) -> Result<Operation> {
         self.check_rank(from.unwrap_or(0)).map(|()| self.operation(GroupOperation::Recv { from, tag }))
     }
 }

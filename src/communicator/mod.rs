@@ -2,6 +2,7 @@
 
 mod calls;
 mod collective;
+mod engines;
 mod messages;
 
 pub use collective::{Collective, Reduction};
@@ -9,7 +10,7 @@ pub use collective::{Collective, Reduction};
 use crate::engine::{Engine, GroupId, GroupOperation, Operation, Plan, Product, Request};
 use crate::lending::write_blocking;
 use crate::rendezvous::{self, Met};
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Shared};
 use crate::{Config, Counters, Error, ErrorKind, PathReport, ReduceOp, Result, Status};
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +30,8 @@ pub struct Communicator {
     rank: u32,
     size: u32,
     precise: bool,
+    /// The same rank on its other engines.
+    helpers: Vec<Self>,
 }
 
 impl Communicator {
@@ -47,10 +50,11 @@ impl Communicator {
 
     pub(crate) fn form(met: Met, config: &Config, patience: Duration) -> Result<Self> {
         let (rank, size) = (met.rank, met.addresses.len() as u32);
+        let address = met.link.address();
         let mut engine = Engine::new(met.link, met.terms, config)?;
         let (id, offered) = (engine.join(rank, &met.addresses)?, engine.longest_datagram());
-        let group =
-            Self { runtime: Arc::new(Runtime::start(engine)?), id, rank, size, precise: config.precise };
+        let runtime = Arc::new(Runtime::start(engine)?);
+        let mut group = Self { runtime, id, rank, size, precise: config.precise, helpers: Vec::new() };
         let agree = || {
             let passing =
                 group.survey(None, Plan::StartUp(patience))?.into_iter().map(|it| it.longest_datagram);
@@ -65,6 +69,7 @@ impl Communicator {
             );
         }
         group.runtime.change(|engine| engine.limit_datagrams(longest))??;
+        group.add_engines(address, config)?;
         tracing::info!(rank, size, datagram = longest, "joined the group");
         Ok(group)
     }
@@ -89,7 +94,15 @@ impl Communicator {
             Error::invalid(format!("a subgroup must list each rank once, and rank {} among them", self.rank))
         })? as u32;
         let id = self.runtime.change(|engine| engine.subgroup(self.id, ranks, rank))?;
-        Ok(Self { runtime: self.runtime.clone(), id, rank, size: ranks.len() as u32, precise: self.precise })
+        let helpers = self.helpers.iter().map(|it| it.subgroup(ranks)).collect::<Result<_>>()?;
+        Ok(Self {
+            runtime: self.runtime.clone(),
+            id,
+            rank,
+            size: ranks.len() as u32,
+            precise: self.precise,
+            helpers,
+        })
     }
 
     /// A collective that makes a [subgroup](Self::subgroup) of the ranks of each `colour`, ordered by `key` and then by rank.
@@ -106,25 +119,33 @@ impl Communicator {
     pub fn abort(&self, reason: &str) {
         let error = Error::new(ErrorKind::Aborted, format!("the group was aborted: {reason}"));
         let _ = self.runtime.change(|engine| engine.fail_group(self.id, &error));
+        self.helpers.iter().for_each(|it| it.abort(reason));
     }
 
     /// Waits until every rank has closed the group, or one has dropped it. It reports a disagreement
     /// that no call has, as between two ranks that each took itself for the root.
     pub fn close(self) -> Result<()> {
-        let request =
-            Request { descriptor: Descriptor::new(Kind::Close, 0, uet_core::DType::U8), lengths: None };
+        let request = Request::new(Descriptor::new(Kind::Close, 0, uet_core::DType::U8));
         write_blocking(&self.runtime.shared, None, &mut [], self.operation(GroupOperation::Call(request)))
             .map(drop)
     }
 
     /// Running totals of this rank's packets and repairs. They are all 0 in a forked child.
     pub fn counters(&self) -> Counters {
-        self.runtime.inspect(|engine| engine.counters()).unwrap_or_default()
+        let first = self.runtime.inspect(|engine| engine.counters()).unwrap_or_default();
+        self.helpers.iter().map(Self::counters).chain([first]).sum()
     }
 
-    /// Counters for each peer and path, and whom each operation is waiting for.
+    /// Counters for each peer and path, and whom each operation is waiting for. The paths are the first engine's.
     pub fn status(&self) -> Result<Status> {
-        self.runtime.inspect(Engine::status)
+        let mut status = self.runtime.inspect(Engine::status)?;
+        for helper in &self.helpers {
+            let theirs = helper.status()?;
+            status.counters = [status.counters, theirs.counters].into_iter().sum();
+            status.waiting.extend(theirs.waiting);
+        }
+        status.waiting.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        Ok(status)
     }
 
     /// Measures the way to another rank, which need not make any call. It takes about half a second.
@@ -143,6 +164,10 @@ impl Communicator {
             Some(Product::Reports(reports)) => Ok(reports),
             _ => unreachable!("a survey ends with its reports"),
         }
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.runtime.shared
     }
 
     fn operation(&self, operation: GroupOperation) -> Operation {

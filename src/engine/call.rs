@@ -18,6 +18,14 @@ pub(crate) struct Request {
     pub descriptor: Descriptor,
     /// For unequal parts: the bytes that go to each rank, and come from each.
     pub lengths: Option<Box<[Vec<u64>; 2]>>,
+    /// The elements of each part that this engine deals with.
+    pub count: u64,
+}
+
+impl Request {
+    pub fn new(descriptor: Descriptor) -> Self {
+        Self { descriptor, lengths: None, count: descriptor.count }
+    }
 }
 
 /// The caller's memory. There is no input in place.
@@ -66,9 +74,11 @@ impl Call {
         place: uet_collective::Group,
         path: &mut Datapath,
     ) -> Self {
-        let (Request { descriptor, lengths }, number) = (request, group.history.count());
+        let (Request { descriptor, lengths, count }, number) = (request, group.history.count());
         let tag = group.history.push(descriptor) << Label::BITS;
-        let first = lengths.as_ref().map_or(descriptor, |_| Descriptor::new(Kind::AllToAll, 1, DType::U64));
+        let mut stripe = descriptor;
+        stripe.count = count;
+        let first = lengths.as_ref().map_or(stripe, |_| Descriptor::new(Kind::AllToAll, 1, DType::U64));
         let schedule = Schedule::new(place, first, lent.input.is_none() && lengths.is_none());
         let (own, buffers) = match &lengths {
             None => lent.with_scratch(&schedule, descriptor.kind, place, path),

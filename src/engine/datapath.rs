@@ -28,6 +28,7 @@ pub(super) struct Datapath {
     epoch: Instant,
     address: Address,
     dscp: Dscp,
+    native: bool,
     burst: Vec<Transmit>,
     blocked: bool,
     undrained_turns: u32,
@@ -38,6 +39,7 @@ impl Datapath {
         let (memory, peers, burst) = <_>::default();
         let (address, epoch) = (link.address(), Instant::now());
         Self {
+            native: link.nature().native,
             core,
             link,
             memory,
@@ -64,14 +66,24 @@ impl Datapath {
         let more = self.link.receive(&mut |flow, bytes| {
             any = true;
             if let Some(probe) = Probe::parse(bytes) {
-                return self.probes.push((flow.source, flow.encapsulation().open(bytes).is_some(), probe));
+                return self.probes.push((
+                    flow.source,
+                    flow.encapsulation(self.native).open(bytes).is_some(),
+                    probe,
+                ));
             }
             let Some((peer, entropy)) = self.peers.identify(flow.source) else {
                 return self.core.count_foreign();
             };
             let mut arrival = Arrival::new(peer, entropy);
             (arrival.marked, arrival.trim) = (flow.is_marked(), self.dscp.trim(flow.tos));
-            self.core.handle_datagram(now, arrival, &flow.encapsulation(), bytes, &mut self.memory);
+            self.core.handle_datagram(
+                now,
+                arrival,
+                &flow.encapsulation(self.native),
+                bytes,
+                &mut self.memory,
+            );
         });
         self.undrained_turns = if more { (self.undrained_turns + 1) % TURNS_WITHOUT_TIMERS } else { 0 };
         if self.undrained_turns == 0 && self.core.next_deadline().is_some_and(|deadline| deadline <= now) {
@@ -98,7 +110,7 @@ impl Datapath {
                 };
                 let payload = packet.payload.map_or(&[][..], |span| self.memory.read(span));
                 self.link.send(&flow, packet.wire_len(), &mut |datagram| {
-                    flow.encapsulation().assemble(datagram, &packet.header, payload);
+                    flow.encapsulation(self.native).assemble(datagram, &packet.header, payload);
                 });
             }
             self.blocked = !self.link.flush();
@@ -118,17 +130,14 @@ impl Datapath {
         self.link.send(&flow, probe.wire_len(), &mut |datagram| {
             let fields = probe.encode().into_iter().chain(std::iter::repeat(0));
             datagram.iter_mut().zip(fields).for_each(|(byte, field)| *byte = field);
-            flow.encapsulation().seal(datagram);
+            flow.encapsulation(self.native).seal(datagram);
         });
         self.blocked = !self.link.flush();
     }
 
-    /// A remark on what the kernel has refused to send, if anything.
+    /// A remark on what the link has refused to send, if anything.
     pub fn refusal(&self) -> String {
-        self.link
-            .last_error()
-            .map(|it| format!(" (the kernel has refused a datagram: {it})"))
-            .unwrap_or_default()
+        self.link.last_error().map(|it| format!(" (a datagram could not be sent: {it})")).unwrap_or_default()
     }
 
     /// How long until the core's next deadline or `other`, whichever is first.

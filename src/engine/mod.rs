@@ -236,6 +236,13 @@ impl Engine {
         path.core.recv(path.now, op, matching, span, Placement::Copy, &mut path.memory);
     }
 
+    /// No caller will drive the task.
+    pub fn make_future(&mut self, id: TaskId) {
+        if let Some(task) = self.tasks.get_mut(&id).filter(|task| !matches!(task.work, Work::Ended(_))) {
+            self.futures += usize::from(!std::mem::replace(&mut task.is_future, true));
+        }
+    }
+
     pub fn set_waker(&mut self, id: TaskId, waker: &Waker) {
         let Some(task) = self.tasks.get_mut(&id) else { return };
         if !task.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {

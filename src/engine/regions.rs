@@ -13,17 +13,17 @@ enum Region {
 }
 
 impl Region {
-    fn bytes(&self) -> &[u8] {
+    fn bytes(&self, span: Span) -> &[u8] {
         match self {
-            Self::Lent(loan) => loan.bytes(),
-            Self::Own(bytes) => bytes,
+            Self::Lent(loan) => loan.bytes(span.range()),
+            Self::Own(bytes) => &bytes[span.range()],
         }
     }
 
-    fn bytes_mut(&mut self) -> &mut [u8] {
+    fn bytes_mut(&mut self, span: Span) -> &mut [u8] {
         match self {
-            Self::Lent(loan) => loan.bytes_mut(),
-            Self::Own(bytes) => bytes,
+            Self::Lent(loan) => loan.bytes_mut(span.range()),
+            Self::Own(bytes) => &mut bytes[span.range()],
         }
     }
 }
@@ -43,7 +43,7 @@ fn key(region: RegionId) -> DefaultKey {
 
 impl Regions {
     pub fn borrow(&mut self, loan: Loan) -> Span {
-        let len = loan.bytes().len() as u64;
+        let len = loan.len() as u64;
         self.insert(Region::Lent(loan), len)
     }
 
@@ -62,11 +62,11 @@ impl Regions {
     }
 
     pub fn read(&self, span: Span) -> &[u8] {
-        &self.regions[key(span.region)].bytes()[span.range()]
+        self.regions[key(span.region)].bytes(span)
     }
 
     pub fn write(&mut self, span: Span) -> &mut [u8] {
-        &mut self.regions[key(span.region)].bytes_mut()[span.range()]
+        self.regions[key(span.region)].bytes_mut(span)
     }
 
     fn insert(&mut self, region: Region, len: u64) -> Span {
@@ -76,7 +76,7 @@ impl Regions {
     pub fn transfer(&mut self, from: Span, to: Span, placement: Placement) {
         let both = self.regions.get_disjoint_mut([key(from.region), key(to.region)]);
         let [source, target] = both.expect("a transfer is between two live regions");
-        uet_collective::place(&mut target.bytes_mut()[to.range()], placement, &source.bytes()[from.range()]);
+        uet_collective::place(target.bytes_mut(to), placement, source.bytes(from));
     }
 }
 

@@ -9,6 +9,8 @@ use uet_core::link::Link;
 const OVERHEAD: usize = 16 + 44 + 4;
 /// One segmentation-offload send, less room for an ACK to ride.
 const BURST_BYTES: usize = 65_400;
+/// The slowest round trip at which a link of known rate is still kept full.
+const ROUND_TRIPS_PER_SECOND: u64 = 5000;
 const MOST_STANDING_CREDIT: usize = 512 << 10;
 
 /// What both ends of a conversation must have in common.
@@ -83,7 +85,9 @@ impl Terms {
         (core.job_id, core.initiator, core.max_peers) = (self.job_id, config.rank.unwrap_or(0), MAX_PEERS);
         (core.payload_size, core.max_burst) = (self.payload as u32, self.burst() as u16);
         (core.entropies, core.congestion) = (link.address().entropies(), config.congestion);
-        core.max_window = core.max_window.min(self.peer_capacity as u64).max(1);
+        core.sprays_packets = link.nature().sprays_packets;
+        let to_fill_link = link.nature().rate.map_or(0, |bits| bits / 8 / ROUND_TRIPS_PER_SECOND);
+        core.max_window = core.max_window.max(to_fill_link).min(self.peer_capacity as u64).max(1);
         core.standing_credit = self.standing_credit as u64;
         core.credit_pool =
             link.capacity().saturating_sub(unasked).clamp(link.capacity() / 4 + 1, 1 << 30) as u64;

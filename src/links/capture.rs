@@ -17,15 +17,21 @@ struct Recorder {
     /// Gone after the first error, so that a full disk costs the capture and not the job.
     file: Option<PcapWriter<BufWriter<File>>>,
     frame: Vec<u8>,
+    native: bool,
 }
 
 impl Recorder {
     fn record(&mut self, flow: &Flow, bytes: &[u8]) {
+        let native = self.native;
         self.attempt(|file, frame| {
             frame.clear();
-            PacketBuilder::ip(ip_header(flow)?)
-                .udp(flow.source.port(), flow.destination.port())
-                .write(frame, bytes)?;
+            let packet = PacketBuilder::ip(ip_header(flow)?);
+            if native {
+                let payload = [&flow.source.port().to_be_bytes()[..], &[0; 2], bytes].concat();
+                packet.write(frame, IpNumber(uet_core::wire::IP_PROTOCOL), &payload)?;
+            } else {
+                packet.udp(flow.source.port(), flow.destination.port()).write(frame, bytes)?;
+            }
             let time = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?;
             Ok(file.write_packet(&PcapPacket::new(time, frame.len() as u32, &frame[..])?).map(drop)?)
         });
@@ -82,7 +88,10 @@ impl Captured {
         let file = create().map_err(|error| {
             Error::new(ErrorKind::System, format!("cannot write the capture {}: {error}", path.display()))
         })?;
-        Ok(Self { link, recorder: Recorder { file: Some(file), frame: Vec::new() } })
+        Ok(Self {
+            recorder: Recorder { file: Some(file), frame: Vec::new(), native: link.nature().native },
+            link,
+        })
     }
 }
 

@@ -1,43 +1,52 @@
 //! Opening the link that the settings ask for: a backend, wrapped in impairment and capture.
 
 mod capture;
+mod dpdk;
 mod impair;
+mod udp;
 
 pub use impair::Impairment;
 
-use crate::{Config, Error, ErrorKind, Result};
+use crate::{Config, Result, interface};
 use std::net::IpAddr;
-use std::sync::Once;
 use uet_core::link::Link;
-use uet_udp::{Options, UdpLink};
 
-/// Below this, credit rather than the network limits a fast link.
-const AMPLE_BUFFER: usize = 1 << 20;
+/// What carries the packets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// The kernel's sockets.
+    #[default]
+    Udp,
+    /// Ports driven by DPDK. It needs the cargo feature `dpdk`.
+    Dpdk,
+}
+
+/// The address on each plane. `route` is the kernel's to rank 0.
+pub(crate) fn addresses(config: &Config, route: Option<IpAddr>) -> Result<Vec<IpAddr>> {
+    match config.backend {
+        Backend::Udp => interface::choose(config, route),
+        Backend::Dpdk => Ok(config.dpdk.addresses.iter().map(|it| it.ip()).collect()),
+    }
+}
+
+/// Brings ports up before ranks wait for each other, since a link may be down until both ends are up.
+pub(crate) fn prepare(config: &Config) -> Result<()> {
+    if config.backend == Backend::Dpdk { dpdk::host(config).map(drop) } else { Ok(()) }
+}
+
+/// The link that a rank with these settings would have, for measuring it bare.
+#[doc(hidden)]
+pub fn open_link(config: &Config, like: crate::Address) -> Result<Box<dyn Link>> {
+    open(like.planes(), config)
+}
 
 pub(crate) fn open(ips: &[IpAddr], config: &Config) -> Result<Box<dyn Link>> {
-    let mut options = Options::default();
-    (options.port, options.entropies, options.dscp) = (config.port, config.entropies, config.dscp);
-    options.receive_buffer = config.receive_buffer.unwrap_or(options.receive_buffer);
-    let udp = UdpLink::bind_planes(ips, &options).map_err(|error| {
-        let ip = ips.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(", ");
-        let remedy = match error.kind() {
-            std::io::ErrorKind::AddrInUse => {
-                "; give each process on a host its own UET_PORT, or leave it unset"
-            }
-            _ if error.raw_os_error() == Some(24) => "; raise `ulimit -n`, or lower UET_ENTROPIES",
-            _ => "",
-        };
-        Error::new(ErrorKind::System, format!("cannot open UDP sockets on {ip}: {error}{remedy}"))
-    })?;
-    if config.receive_buffer.is_none() && udp.receive_buffer() < AMPLE_BUFFER && config.rank.unwrap_or(0) == 0
-    {
-        static HINT: Once = Once::new();
-        let (granted, wanted) = (udp.receive_buffer(), options.receive_buffer);
-        HINT.call_once(|| tracing::warn!("the socket buffer is capped at {granted} bytes; fast links gain from `sysctl -w net.core.rmem_max={wanted}`"));
-    }
-
     let rank = config.rank.unwrap_or(0);
-    let mut link: Box<dyn Link> = Box::new(udp);
+    let mut link: Box<dyn Link> = match config.backend {
+        Backend::Udp => Box::new(udp::open(ips, config)?),
+        Backend::Dpdk => Box::new(dpdk::open(ips, config)?),
+    };
     if let Some(impairment) = config.impairment {
         link = Box::new(impair::Impaired::new(link, impairment, rank, config.dscp)?);
     }
@@ -59,6 +68,10 @@ macro_rules! pass_through {
         fn capacity(&self) -> usize {
             self.link.capacity()
         }
+        fn nature(&self) -> uet_core::link::Nature {
+            self.link.nature()
+        }
+
         fn flush(&mut self) -> bool {
             self.link.flush()
         }

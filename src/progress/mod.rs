@@ -95,12 +95,32 @@ impl<E: Drive> Progress<E> {
         result
     }
 
+    /// Gives the engine work that the caller is about to wait for. If it does not, the background thread
+    /// takes over after [`STANDBY`].
+    pub fn begin<R>(&self, change: impl FnOnce(&mut E) -> R) -> R {
+        let mut state = self.arrive();
+        let result = change(&mut state.engine);
+        self.ring(&mut state);
+        Self::release(state);
+        result
+    }
+
     /// Calls `start`, then turns the engine until `finish` has a result.
     pub fn block_on<S, R>(
         &self,
         start: impl FnOnce(&mut E) -> S,
-        mut finish: impl FnMut(&mut E, &S) -> Option<R>,
+        finish: impl FnMut(&mut E, &S) -> Option<R>,
     ) -> R {
+        self.block_until(None, start, finish).expect("there is no deadline")
+    }
+
+    /// The same, but it gives up at `deadline`, after one turn at least.
+    pub fn block_until<S, R>(
+        &self,
+        deadline: Option<Instant>,
+        start: impl FnOnce(&mut E) -> S,
+        mut finish: impl FnMut(&mut E, &S) -> Option<R>,
+    ) -> Option<R> {
         let mut state = self.arrive();
         state.callers += 1;
         let started = start(&mut state.engine);
@@ -108,10 +128,12 @@ impl<E: Drive> Progress<E> {
         let mut idle_since = None;
         let result = loop {
             let busy = self.turn(&mut state);
-            if let Some(result) = finish(&mut state.engine, &started) {
+            let result = finish(&mut state.engine, &started);
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if result.is_some() || left == Some(Duration::ZERO) {
                 break result;
             }
-            state = self.pause(state, busy, &mut idle_since);
+            state = self.pause(state, busy, &mut idle_since, left);
         };
         state.callers -= 1;
         state.calls += 1;
@@ -137,9 +159,9 @@ impl<E: Drive> Progress<E> {
             } else {
                 let busy = self.turn(&mut state);
                 state = if busy || has_futures {
-                    self.pause(state, busy, &mut idle_since)
+                    self.pause(state, busy, &mut idle_since, None)
                 } else {
-                    self.sleep(state)
+                    self.sleep(state, None)
                 };
             }
         }
@@ -191,11 +213,12 @@ impl<E: Drive> Progress<E> {
         state: Guard<'a, E>,
         busy: bool,
         idle_since: &mut Option<Instant>,
+        longest: Option<Duration>,
     ) -> Guard<'a, E> {
         if busy {
             *idle_since = None;
         } else if idle_since.get_or_insert_with(Instant::now).elapsed() >= SPIN {
-            return self.sleep(state);
+            return self.sleep(state, longest);
         }
         Self::release(state);
         if !busy {
@@ -207,12 +230,17 @@ impl<E: Drive> Progress<E> {
         self.lock()
     }
 
-    fn sleep<'a>(&'a self, mut state: Guard<'a, E>) -> Guard<'a, E> {
+    fn sleep<'a>(&'a self, mut state: Guard<'a, E>, longest: Option<Duration>) -> Guard<'a, E> {
         if state.sleeper != Sleeper::Nobody {
-            return self.sleeper_woke.wait(state).unwrap_or_else(PoisonError::into_inner);
+            return match longest {
+                Some(time) => {
+                    self.sleeper_woke.wait_timeout(state, time).unwrap_or_else(PoisonError::into_inner).0
+                }
+                None => self.sleeper_woke.wait(state).unwrap_or_else(PoisonError::into_inner),
+            };
         }
         state.sleeper = Sleeper::Asleep;
-        let timeout = state.engine.time_to_deadline();
+        let timeout = state.engine.time_to_deadline().into_iter().chain(longest).min();
         Self::release(state);
         self.bell.wait(timeout);
         let mut state = self.lock();

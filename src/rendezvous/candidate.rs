@@ -3,7 +3,7 @@
 use super::frame::{self, Parsed};
 use super::roster::{Card, Roster};
 use super::{check_place, failure};
-use crate::{Communicator, Config, Result, interface, links};
+use crate::{Communicator, Config, Result, links};
 use uet_core::link::Link;
 
 const LONGEST_TICKET: usize = 4096;
@@ -30,8 +30,11 @@ impl Candidate {
     /// bridge nor loopback. The settings of a meeting place are not used.
     pub fn new(config: &Config) -> Result<Self> {
         config.check()?;
-        let link = links::open(&interface::choose(config, None)?, config)?;
-        Ok(Self { card: Card::new(&*link, config), link, config: config.clone() })
+        Ok(Self::on(links::open(&links::addresses(config, None)?, config)?, config))
+    }
+
+    pub(crate) fn on(link: Box<dyn Link>, config: &Config) -> Self {
+        Self { card: Card::new(&*link, config), link, config: config.clone() }
     }
 
     /// What the other ranks need to know: a few hundred opaque bytes, good for this attempt only.

@@ -11,7 +11,7 @@ mod store;
 pub use candidate::Candidate;
 
 use crate::engine::Terms;
-use crate::{Config, Error, ErrorKind, Result, interface, links};
+use crate::{Config, Error, ErrorKind, Result, links};
 use roster::Card;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
@@ -63,6 +63,7 @@ fn check_place(rank: u32, size: u32) -> Result<()> {
 pub(crate) fn meet(config: &Config) -> Result<Met> {
     let (rank, size) = (required(config.rank, "RANK")?, required(config.world_size, "WORLD_SIZE")?);
     check_place(rank, size)?;
+    links::prepare(config)?;
     let now = Instant::now();
     let mut meeting =
         Meeting { config, rank, size, deadline: now + config.startup_timeout, next_reminder: now + REMINDER };
@@ -109,7 +110,7 @@ impl Meeting<'_> {
     /// Opens the link, by default on `route`: the address by which the others reached us over TCP.
     fn open(&self, route: Option<IpAddr>) -> Result<(Box<dyn Link>, Card)> {
         let route = route.map_or(Ipv4Addr::LOCALHOST.into(), |ip| ip.to_canonical());
-        let link = links::open(&interface::choose(self.config, Some(route))?, self.config)?;
+        let link = links::open(&links::addresses(self.config, Some(route))?, self.config)?;
         let card = Card::new(&*link, self.config);
         Ok((link, card))
     }

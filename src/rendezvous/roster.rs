@@ -12,7 +12,8 @@ pub(super) struct Card {
     address: Vec<u8>,
     max_datagram: usize,
     capacity: usize,
-    congestion: String,
+    /// The settings that all ranks must share, as `NAME=value`.
+    common: Vec<String>,
     /// Fresh for each attempt, so that packets of an earlier one are foreign.
     nonce: u64,
 }
@@ -23,7 +24,11 @@ impl Card {
             address: link.address().to_bytes(),
             max_datagram: link.max_datagram(),
             capacity: link.capacity(),
-            congestion: format!("{:?}", config.congestion).to_lowercase(),
+            common: vec![
+                format!("UET_CC={}", format!("{:?}", config.congestion).to_lowercase()),
+                format!("UET_ENGINES={}", config.engines),
+                format!("UET_DPDK_ENCAP={}", if link.nature().native { "ip" } else { "udp" }),
+            ],
             nonce: RandomState::new().hash_one(link.address()),
         }
     }
@@ -54,10 +59,9 @@ impl Roster {
                     "rank {rank} is on {ip} and rank 0 on {first}, which cannot talk: set UET_IFNAME to a network that both are on"
                 )));
             }
-            if card.congestion != cards[0].congestion {
+            if let Some((theirs, ours)) = card.common.iter().zip(&cards[0].common).find(|(a, b)| a != b) {
                 return Err(failure(format!(
-                    "rank {rank} has UET_CC={} but rank 0 has {}: give all ranks the same",
-                    card.congestion, cards[0].congestion
+                    "rank {rank} has {theirs} but rank 0 has {ours}: give all ranks the same"
                 )));
             }
         }

@@ -4,6 +4,7 @@ mod asynchronous;
 mod collectives;
 mod disagreement;
 mod endpoint;
+mod engines;
 mod exactness;
 mod failure;
 mod groups;

@@ -66,7 +66,14 @@ impl Ranks {
         let start = |rank: usize| {
             let group =
                 [("RANK", rank.to_string()), ("WORLD_SIZE", size.to_string()), ("MASTER_PORT", port.clone())];
-            uet(arguments)
+            // A shell that runs the tests in the background has them ignore Ctrl-C, and ranks would inherit that.
+            let program = uet(arguments);
+            Command::new("/usr/bin/env")
+                .arg("--default-signal=INT")
+                .arg(program.get_program())
+                .args(program.get_args())
+                .env_clear()
+                .env("UET_TIMEOUT", "60")
                 .envs(group)
                 .env("MASTER_ADDR", "127.0.0.1")
                 .stdout(Stdio::piped())

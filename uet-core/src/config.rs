@@ -85,8 +85,10 @@ pub struct Config {
     pub payload_size: u32,
     /// How many entropy values the driver has, up to 4,096.
     pub entropies: u16,
-    /// The most packets in a row on one entropy value.
+    /// The most packets in a row for one peer. They share an entropy value, unless `sprays_packets`.
     pub max_burst: u16,
+    /// Choose a path for each packet of a burst.
+    pub sprays_packets: bool,
     /// Which signals limit a sender.
     pub congestion: Congestion,
     /// How paths are chosen.
@@ -128,6 +130,7 @@ impl Default for Config {
             payload_size: 4096,
             entropies: 32,
             max_burst: 15,
+            sprays_packets: false,
             congestion: Congestion::Both,
             spraying: Spraying::Adaptive,
             fabric: None,

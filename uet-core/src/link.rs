@@ -65,9 +65,26 @@ impl Flow {
     }
 
     /// What the trailer covers of it.
-    pub fn encapsulation(&self) -> Encapsulation {
-        Encapsulation::Udp { source: self.source, destination: self.destination }
+    pub fn encapsulation(&self, native: bool) -> Encapsulation {
+        let Self { source, destination, .. } = *self;
+        if !native {
+            return Encapsulation::Udp { source, destination };
+        }
+        let header = (u32::from(source.port()) << 16).to_be_bytes();
+        Encapsulation::Native { source: source.ip(), destination: destination.ip(), header }
     }
+}
+
+/// How a link differs from a kernel's socket.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Nature {
+    /// A datagram costs the same whichever path the one before it took.
+    pub sprays_packets: bool,
+    /// It sends straight over IP, with the source port as the entropy value.
+    pub native: bool,
+    /// Bits per second, if known.
+    pub rate: Option<u64>,
 }
 
 /// A datagram service with many source ports. No call blocks, and any datagram may be lost.
@@ -80,6 +97,11 @@ pub trait Link: Send {
 
     /// How many bytes of datagrams can wait here to be received.
     fn capacity(&self) -> usize;
+
+    /// How it differs from a kernel's socket.
+    fn nature(&self) -> Nature {
+        Nature::default()
+    }
 
     /// Queues a datagram of `len` bytes, which `fill` writes.
     fn send(&mut self, flow: &Flow, len: usize, fill: &mut dyn FnMut(&mut [u8]));

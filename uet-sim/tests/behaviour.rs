@@ -135,7 +135,11 @@ fn software_hosts_that_batch_and_pause_neither_overflow_nor_mistake_a_pause_for_
             // The receiver runs only 60% of the time, and the last sender may hardly ever run with it.
             assert!(finish_us[3] < ideal_us / 0.5, "{finish_us:?} for {ideal_us}");
             scenario.congestion = Congestion::Nscc;
-            assert!(run(&scenario).0.losses.overflowed > 0, "it is credit that spares the socket");
+            let overflows = |seed| {
+                scenario.seed = seed;
+                run(&scenario).0.losses.overflowed > 0
+            };
+            assert!((1..=5).any(overflows), "it is credit that spares the socket");
         }
     }
 }

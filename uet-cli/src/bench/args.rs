@@ -50,8 +50,9 @@ impl Op {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Backend {
+pub enum Backend {
     Udp,
+    Dpdk,
 }
 
 #[derive(clap::Args)]
@@ -127,8 +128,8 @@ pub struct Args {
     nthreads: Option<u8>,
     /// What carries the packets
     #[arg(long)]
-    backend: Option<Backend>,
-    /// Pin rank R to CPU R modulo CPUs
+    pub backend: Option<Backend>,
+    /// Pin rank R to CPU R modulo CPUs, unless it has several engines
     #[arg(long)]
     pub pin: bool,
     /// Time in-place calls only, and print a line of JSON for each size

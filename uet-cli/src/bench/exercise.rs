@@ -18,6 +18,8 @@ pub enum Benchmark {
     Sendrecv,
     /// All other ranks send to the root
     Incast,
+    /// The bare link between two ranks, as a ceiling; it heeds --seconds and --json
+    Raw,
 }
 
 impl Benchmark {
@@ -104,7 +106,7 @@ impl<'a, T: Number> Exercise<'a, T> {
             Benchmark::Gather => Collective::Gather(root),
             Benchmark::Scatter => Collective::Scatter(root),
             Benchmark::Alltoall => Collective::AllToAll,
-            Benchmark::Sendrecv | Benchmark::Incast => return None,
+            Benchmark::Sendrecv | Benchmark::Incast | Benchmark::Raw => return None,
         })
     }
 
@@ -181,7 +183,7 @@ impl<'a, T: Number> Exercise<'a, T> {
             Benchmark::Alltoall => from_each(own),
             Benchmark::Broadcast => pattern.count_unlike(root, 0, output),
             Benchmark::Scatter => pattern.count_unlike(root, own, output),
-            Benchmark::Sendrecv | Benchmark::Incast => self
+            Benchmark::Sendrecv | Benchmark::Incast | Benchmark::Raw => self
                 .senders()
                 .zip(&self.outputs)
                 .map(|(from, output)| pattern.count_unlike(from, 0, output))

@@ -3,7 +3,9 @@
 mod args;
 mod exercise;
 mod measure;
+mod memif;
 mod pattern;
+mod raw;
 mod report;
 
 pub use args::Args;
@@ -16,10 +18,18 @@ use pattern::{Number, Pattern};
 use report::{Report, Row};
 use std::process::ExitCode;
 use std::time::Duration;
-use uet::{Communicator, Config};
+use uet::{Backend, Communicator, Config};
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let (sizes, mut config) = (args.sizes()?, Config::from_env()?);
+    config.backend = match args.backend {
+        Some(args::Backend::Udp) => Backend::Udp,
+        Some(args::Backend::Dpdk) => Backend::Dpdk,
+        None => config.backend,
+    };
+    if let Some(ranks) = args.local.filter(|_| config.backend == Backend::Dpdk) {
+        memif::wire(&mut config, ranks)?;
+    }
     if let Some(ranks) = args.local.filter(|_| !launch::adopt()) {
         return launch::run_ranks(ranks);
     }
@@ -30,10 +40,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         (config.timeout, config.startup_timeout) = (timeout, timeout);
     }
     config.precise |= args.precise;
-    if args.pin {
+    // Threads inherit the pin, and engines must not share a CPU.
+    if args.pin && config.engines == 1 {
         uet_udp::pin_thread(rank as usize).context("cannot pin to a CPU")?;
     }
     let group = Communicator::join(&config)?;
+    if args.benchmark == exercise::Benchmark::Raw {
+        raw::run(&group, &config, args)?;
+        group.close()?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut report = Report::begin(args, rank, group.size())?;
     for _ in 0..if args.run_cycles == 0 { u64::MAX } else { args.run_cycles } {
         for datatype in args::expand(args.datatype, Datatype::All) {

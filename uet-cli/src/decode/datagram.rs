@@ -8,7 +8,7 @@ use uet_core::wire::trailer::{self, Encapsulation};
 use uet_core::wire::{Headers, Ses};
 
 /// UET has no protocol number of its own; the reference provider uses this experimental one.
-const NATIVE: IpNumber = IpNumber(253);
+const NATIVE: IpNumber = IpNumber(uet_core::wire::IP_PROTOCOL);
 
 pub struct Datagram<'a> {
     /// Without UDP, the entropy value stands as the source port, and the destination port is 0.

@@ -122,26 +122,30 @@ impl Sender {
         self.lanes.iter().any(|lane| lane.can_send(&self.route, now))
     }
 
-    /// Appends up to `budget` packets that share an entropy value.
+    /// Appends a burst of up to `budget` packets.
     pub fn transmit(&mut self, budget: usize, out: &mut Vec<Transmit>, cx: &mut Context) {
         let Some(Lane { outbox, pdc: Some(pdc) }) =
             self.lanes.iter_mut().find(|lane| lane.can_send(&self.route, cx.now))
         else {
             return;
         };
-        // Nothing follows the last repairs to expose their loss.
-        let is_tail = !outbox.has_unsent() && pdc.window.waiting_bytes() <= 4 * cx.sizes.full_packet();
-        // After a timeout, all that was learnt is in doubt.
-        let paths = &mut self.route.paths;
-        let (entropy, before) =
-            (if pdc.may_force { paths.explore(cx.now) } else { paths.choose(cx.now, is_tail) }, out.len());
-        for _ in 0..budget.min(self.route.burst(cx)) {
-            out.extend(pdc.transmit(entropy, outbox, &mut self.route, cx));
-            if !pdc.can_send(outbox, &self.route, cx.now) {
-                break;
+        let mut left = budget.min(self.route.burst(cx));
+        while left > 0 {
+            // Nothing follows the last repairs to expose their loss.
+            let is_tail = !outbox.has_unsent() && pdc.window.waiting_bytes() <= 4 * cx.sizes.full_packet();
+            // After a timeout, all that was learnt is in doubt.
+            let paths = &mut self.route.paths;
+            let (entropy, before) = (
+                if pdc.may_force { paths.explore(cx.now) } else { paths.choose(cx.now, is_tail) },
+                out.len(),
+            );
+            let end = if cx.config.sprays_packets { left - 1 } else { 0 };
+            while left > end {
+                out.extend(pdc.transmit(entropy, outbox, &mut self.route, cx));
+                left = if pdc.can_send(outbox, &self.route, cx.now) { left - 1 } else { 0 };
             }
+            self.route.paths.spend((out.len() - before) as u16);
         }
-        self.route.paths.spend((out.len() - before) as u16);
     }
 
     /// Runs `act` on the PDC that has this id, and ends the PDC if it says so.

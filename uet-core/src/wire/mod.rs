@@ -27,6 +27,9 @@ pub use ses::{Atomic, Rendezvous, RequestFormat, ResponseFormat, Ses, SesRequest
 
 use field::{Lister, Reader, Walker, Writer};
 
+/// The IP protocol of UET without UDP. None is assigned, so this is one for experiments.
+pub const IP_PROTOCOL: u8 = 253;
+
 /// The UDP port assigned to UET.
 pub const UDP_PORT: u16 = 4793;
 

@@ -1,0 +1,29 @@
+//! Compiles the shim and links DPDK, if the feature asks for it.
+
+fn main() {
+    println!("cargo::rerun-if-changed=src/ethdev/shim.c");
+    #[cfg(feature = "dpdk")]
+    if let Err(error) = link() {
+        println!("cargo::warning={}", error.to_string().trim().replace('\n', " "));
+        println!(
+            "cargo::error=the feature dpdk needs DPDK 22.11 or later: apt-get install libdpdk-dev pkg-config"
+        );
+    }
+}
+
+#[cfg(feature = "dpdk")]
+fn link() -> Result<(), Box<dyn std::error::Error>> {
+    let mut dpdk = pkg_config::Config::new();
+    dpdk.atleast_version("22.11").cargo_metadata(false).probe("libdpdk")?;
+    // The crate drops `-include` and `-march`, without which the headers do not compile.
+    let program = std::env::var_os("PKG_CONFIG").unwrap_or("pkg-config".into());
+    let flags = std::process::Command::new(program).args(["--cflags", "libdpdk"]).output()?.stdout;
+    let mut shim = cc::Build::new();
+    for flag in String::from_utf8(flags)?.split_whitespace() {
+        shim.flag(flag);
+    }
+    shim.file("src/ethdev/shim.c").opt_level(3).try_compile("uet_shim")?;
+    // After the shim, or the linker would drop the libraries as unused.
+    dpdk.cargo_metadata(true).probe("libdpdk")?;
+    Ok(())
+}
