@@ -89,6 +89,8 @@ struct Task {
     group: Option<GroupId>,
     started: Nanos,
     next_comparison: Nanos,
+    /// When and how it fails, unless a better reason comes first.
+    doom: Option<(Nanos, Error)>,
     is_future: bool,
     waker: Option<Waker>,
 }
@@ -188,6 +190,7 @@ impl Engine {
             group: None,
             started: self.path.tick(),
             next_comparison: 0,
+            doom: None,
             is_future,
             waker: None,
         };
@@ -302,6 +305,7 @@ impl Engine {
                     _ => self.advance(id, Some(token)),
                 },
                 (Purpose::Task(..), Err(OpError::Cancelled)) | (Purpose::Discard, _) => {}
+                (Purpose::Task(id, _), Err(error)) if self.awaits_reason(id, error) => {}
                 (Purpose::Task(id, _), Err(error)) => self.fail_task(id, &self.explain(error)),
                 (Purpose::Notice, result) => self.on_notice(result.ok()),
                 (Purpose::Copy(number), result) => {

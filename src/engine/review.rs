@@ -6,7 +6,7 @@ use crate::status::Waiting;
 use crate::{Error, ErrorKind, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Duration;
-use uet_core::{Nanos, PeerId};
+use uet_core::{Nanos, OpError, PeerId};
 
 const INTERVAL: Nanos = 250_000_000;
 /// A call that has waited this long compares notes with those it waits for, and then again as often.
@@ -24,6 +24,10 @@ impl Engine {
         for id in ids {
             let task = &self.tasks[&id];
             let age = now - task.started;
+            if let Some((_, error)) = task.doom.clone().filter(|doom| doom.0 <= now) {
+                self.fail_task(id, &error);
+                continue;
+            }
             match self.judge_departures(task) {
                 Err(error) if matches!(task.work, Work::Call(_)) => self.fail_task(id, &error),
                 Err(error) => self.stop(&[id], &Err(error)),
@@ -41,6 +45,14 @@ impl Engine {
                 }
             }
         }
+    }
+
+    /// A rank that drops its side of a call is about to say why. Returns whether the task waits for that.
+    pub(super) fn awaits_reason(&mut self, id: TaskId, error: OpError) -> bool {
+        let (error, time) = (self.explain(error), self.path.now + INTERVAL);
+        let is_due =
+            |task: &&mut Task| matches!(task.work, Work::Call(_)) && error.kind() == ErrorKind::Aborted;
+        self.tasks.get_mut(&id).filter(is_due).map(|task| task.doom.get_or_insert((time, error))).is_some()
     }
 
     fn judge_departures(&self, task: &Task) -> Result<bool> {

@@ -134,12 +134,16 @@ fn software_hosts_that_batch_and_pause_neither_overflow_nor_mistake_a_pause_for_
         if pattern == Pattern::Incast {
             // The receiver runs only 60% of the time, and the last sender may hardly ever run with it.
             assert!(finish_us[3] < ideal_us / 0.5, "{finish_us:?} for {ideal_us}");
-            scenario.congestion = Congestion::Nscc;
-            let overflows = |seed| {
-                scenario.seed = seed;
-                run(&scenario).0.losses.overflowed > 0
-            };
-            assert!((1..=5).any(overflows), "it is credit that spares the socket");
+            software.socket_buffer = 1 << 20;
+            scenario.software = Some(software);
+            let overflowed = [Congestion::Both, Congestion::Nscc].map(|congestion| {
+                scenario.congestion = congestion;
+                run(&scenario).0.losses.overflowed
+            });
+            assert!(
+                overflowed[0] == 0 && overflowed[1] > 0,
+                "it is credit that spares the socket: {overflowed:?}"
+            );
         }
     }
 }

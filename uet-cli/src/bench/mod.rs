@@ -46,9 +46,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let group = Communicator::join(&config)?;
     if args.benchmark == exercise::Benchmark::Raw {
-        raw::run(&group, &config, args)?;
-        group.close()?;
-        return Ok(ExitCode::SUCCESS);
+        return raw::run(group, &config, args).map(|()| ExitCode::SUCCESS);
     }
     let mut report = Report::begin(args, rank, group.size())?;
     for _ in 0..if args.run_cycles == 0 { u64::MAX } else { args.run_cycles } {

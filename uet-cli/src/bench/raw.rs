@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use std::io::Write;
 use std::time::{Duration, Instant};
-use uet::{Address, Communicator, Config, ReduceOp};
+use uet::{Address, Communicator, Config};
 use uet_core::Class;
 use uet_core::link::{Flow, Link};
 
@@ -18,7 +18,7 @@ const MARGIN: Duration = Duration::from_millis(200);
 /// After this much silence, what is in flight counts as lost.
 const PATIENCE: Duration = Duration::from_millis(10);
 
-pub fn run(group: &Communicator, config: &Config, args: &Args) -> Result<()> {
+pub fn run(group: Communicator, config: &Config, args: &Args) -> Result<()> {
     if group.size() != 2 {
         return Err(usage("the raw link has two ends: run two ranks"));
     }
@@ -28,24 +28,26 @@ pub fn run(group: &Communicator, config: &Config, args: &Args) -> Result<()> {
     let ours = link.address().to_bytes();
     let mut both = ours.repeat(2);
     group.allgather(&mut both)?;
-    let peer = both.chunks(ours.len()).nth(1 - group.rank() as usize).and_then(Address::from_bytes);
+    let rank = group.rank();
+let peer = both.chunks(ours.len()).nth(1 - rank as usize).and_then(Address::from_bytes);
 
-    // As long as a full UET packet.
+    // Its thread would take frames from the same queue.
+group.close()?;
+
+// As long as a full UET packet.
     let (datagram, time) = (status.payload + 64, Duration::from_secs_f64(args.seconds.unwrap_or(2.0)));
     let tos = config.dscp.tos(Class::Data);
-    let mut least =
-        [exchange(&mut *link, peer.context("the other rank gave no address")?, tos, datagram, time)];
-    group.allreduce(&mut least, ReduceOp::Min)?;
-    ensure!(least[0] > 0, "nothing crossed the link: run `uet doctor`");
+    let arrived = exchange(&mut *link, peer.context("the other rank gave no address")?, tos, datagram, time);
+ensure!(arrived > 0, "nothing crossed the link: run `uet doctor`");
 
-    let per_second = least[0] as f64 / time.as_secs_f64();
+    let per_second = arrived as f64 / time.as_secs_f64();
     let (gbps, mpps) =
         ((per_second * datagram as f64 * 8e-7).round() / 100.0, (per_second / 1e3).round() / 1e3);
     let line = match args.json {
         true => json!({ "peer": "raw", "datagram": datagram, "gbps": gbps, "mpps": mpps }).to_string(),
         false => format!("{gbps} Gb/s and {mpps} million datagrams of {datagram} bytes a second, each way"),
     };
-    Ok(if group.rank() == 0 { writeln!(std::io::stdout(), "{line}") } else { Ok(()) }?)
+    Ok(if rank == 0 { writeln!(std::io::stdout(), "{line}") } else { Ok(()) }?)
 }
 
 /// Returns how many datagrams arrived in `time`. Each is copied from one buffer and to another.
@@ -80,6 +82,8 @@ fn exchange(link: &mut dyn Link, peer: Address, tos: u8, len: usize, time: Durat
             link.flush();
         }
     }
-    std::hint::black_box(sink);
+// memif unmaps its rings when one end leaves, even if the other is still reading them.
+std::thread::sleep(MARGIN);
+std::hint::black_box(sink);
     counted
 }

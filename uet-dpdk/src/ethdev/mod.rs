@@ -24,6 +24,7 @@ use std::time::{Duration, Instant};
 
 const JUMBO: u16 = 9000;
 const POLL: Duration = Duration::from_millis(10);
+const RECONNECT: Duration = Duration::from_millis(200);
 /// Longer than a NIC takes to bring its link up.
 const REMINDER: Duration = Duration::from_secs(10);
 
@@ -40,8 +41,8 @@ struct Slot {
 enum Stage {
     #[default]
     Untouched,
-    Configured(Configured, Port),
-    Started(Port),
+    /// With the time of the latest attempt to start it.
+    Configured(Configured, Port, Instant),
     Up(Arc<Port>),
 }
 
@@ -142,42 +143,40 @@ fn advance(
     settings: &Settings,
     queues: u16,
 ) -> Result<Option<Arc<Port>>, Error> {
-    loop {
-        let rate = port::rate(found.id).filter(|_| !quirks::is_down(found));
-        match stage {
-            Stage::Untouched => {
-                return configure(eal, found, settings, queues).map(|next| *stage = next).map(|()| None);
-            }
-            Stage::Configured(configured, port) => {
-                match configured.start(settings.addresses[0].ip().is_ipv6()) {
-                    Ok(queues) => {
-                        port.queues = queues.into_iter().map(|it| Mutex::new(Box::new(it) as _)).collect()
-                    }
-                    Err(_) if quirks::starts_only_with_peer(found) => return Ok(None),
-                    Err(error) => return Err(refusal(found, "start", &error)),
-                }
-            }
-            _ if rate.is_none() => return Ok(None),
-            Stage::Started(port) => {
-                port.rate = rate.filter(|&rate| rate > 0 && Limits::of(found).is_truthful)
-            }
-            Stage::Up(port) => return Ok(Some(port.clone())),
-        }
-        *stage = match std::mem::take(stage) {
-            Stage::Configured(_, port) => Stage::Started(port),
-            Stage::Started(port) => {
-                tracing::info!(
-                    mtu = port.mtu,
-                    queues = port.queues.len(),
-                    rate = port.rate,
-                    "port {} is up",
-                    port.name
-                );
-                Stage::Up(Arc::new(port))
-            }
-            other => other,
+    if let Stage::Untouched = stage {
+        *stage = configure(eal, found, settings, queues)?;
+    }
+    let (rate, needs_peer) =
+        (port::rate(found.id).filter(|_| !quirks::is_down(found)), quirks::starts_only_with_peer(found));
+    if let Stage::Configured(configured, _, tried) = stage
+        && (!configured.is_running || (needs_peer && rate.is_none() && tried.elapsed() >= RECONNECT))
+    {
+        *tried = Instant::now();
+        return match configured.start(settings.addresses[0].ip().is_ipv6()) {
+            Err(error) if !needs_peer => Err(refusal(found, "start", &error)),
+            _ => Ok(None),
         };
     }
+    let Some(rate) = rate else { return Ok(None) };
+    let port = match std::mem::take(stage) {
+        Stage::Configured(configured, mut port, _) => {
+            port.rate = Some(rate).filter(|&rate| rate > 0 && Limits::of(found).is_truthful);
+            port.queues =
+                configured.into_queues().into_iter().map(|it| Mutex::new(Box::new(it) as _)).collect();
+            tracing::info!(
+                mtu = port.mtu,
+                queues = port.queues.len(),
+                rate = port.rate,
+                "port {} is up",
+                port.name
+            );
+            Arc::new(port)
+        }
+        Stage::Up(port) => port,
+        Stage::Untouched => return Ok(None),
+    };
+    *stage = Stage::Up(port.clone());
+    Ok(Some(port))
 }
 
 fn configure(eal: Eal, found: &Found, settings: &Settings, queues: u16) -> Result<Stage, Error> {
@@ -214,7 +213,7 @@ fn configure(eal: Eal, found: &Found, settings: &Settings, queues: u16) -> Resul
         rate: None,
         queues: Vec::new(),
     };
-    Ok(Stage::Configured(configured, port))
+    Ok(Stage::Configured(configured, port, Instant::now()))
 }
 
 fn refusal(port: &Found, what: &str, error: &std::io::Error) -> Error {

@@ -1,4 +1,4 @@
-//! A port, from found to running, and its queues. It is never stopped: af_packet could not start
+//! A port, from found to running, and its queues. Once up it is never stopped: af_packet could not start
 //! again, and a NIC would renegotiate its link for every group.
 
 use super::eal::Eal;
@@ -57,6 +57,7 @@ pub(super) struct Configured {
     id: u16,
     pools: Vec<Pool>,
     pub ring: u16,
+    pub is_running: bool,
 }
 
 impl Configured {
@@ -65,18 +66,27 @@ impl Configured {
         let (queues, first) = (pools.len() as u16, pools.as_ptr().cast());
         // SAFETY: there are that many pools. DPDK refuses a port that is running, and so any that has queues of ours.
         sys::check(unsafe { sys::uet_port_configure(port.id, queues, first, mtu, offload, &mut ring) })?;
-        Ok(Self { id: port.id, pools, ring })
+        Ok(Self { id: port.id, pools, ring, is_running: false })
     }
 
-    /// It may be tried again if it fails. Only the first success has the queues.
-    pub fn start(&mut self, multicast: bool) -> io::Result<Vec<PortQueue>> {
+    /// Starts it, or starts it afresh.
+    pub fn start(&mut self, multicast: bool) -> io::Result<()> {
+        if std::mem::take(&mut self.is_running) {
+            // SAFETY: its queues have not been handed out.
+            sys::check(unsafe { sys::uet_port_stop(self.id) })?;
+        }
         // SAFETY: the port is configured.
-        sys::check(unsafe { sys::uet_port_start(self.id, multicast) })?;
+        self.is_running = sys::check(unsafe { sys::uet_port_start(self.id, multicast) }).map(|_| true)?;
+        Ok(())
+    }
+
+    pub fn into_queues(self) -> Vec<PortQueue> {
+        assert!(self.is_running);
         let queue = |(index, pool)| {
             let (spare, staged, received, rules) = <_>::default();
             PortQueue { port: self.id, index, pool, spare, staged, received, rules }
         };
-        Ok((0..).zip(std::mem::take(&mut self.pools)).map(queue).collect())
+        (0..).zip(self.pools).map(queue).collect()
     }
 }
 

@@ -59,7 +59,7 @@ pub(super) fn is_down(port: &Found) -> bool {
         && interface(port, "operstate").is_some_and(|state| state.ends_with("down"))
 }
 
-/// A memif client cannot start before its server has.
+/// A memif client cannot start before its server has, and does not try again if it is turned away.
 pub(super) fn starts_only_with_peer(port: &Found) -> bool {
     port.driver == "net_memif" && argument(port, "role") != Some("server")
 }

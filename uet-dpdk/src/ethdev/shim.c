@@ -92,6 +92,8 @@ int uet_port_start(uint16_t port, bool multicast) {
     return error;
 }
 
+int uet_port_stop(uint16_t port) { return rte_eth_dev_stop(port); }
+
 /* Megabits a second; 0 if unknown; negative while the link is down. */
 int uet_port_speed(uint16_t port) {
     struct rte_eth_link link;

@@ -43,6 +43,7 @@ unsafe extern "C" {
         ring: &mut u16,
     ) -> c_int;
     pub fn uet_port_start(port: u16, multicast: bool) -> c_int;
+    pub fn uet_port_stop(port: u16) -> c_int;
     pub fn uet_steer(port: u16, queue: u16, udp_port: u16, is_ipv6: bool) -> Option<NonNull<c_void>>;
     pub fn uet_unsteer(port: u16, flow: NonNull<c_void>);
     pub fn uet_receive(port: u16, queue: u16, mbufs: *mut Mbuf, count: u16) -> u16;
