@@ -16,7 +16,7 @@ impl Shared {
     /// A forked child has our sockets but not our thread, and perhaps a lock that nobody will release.
     /// It must touch neither.
     pub fn progress(&self) -> Result<&Progress<Engine>> {
-        if std::process::id() == self.process {
+        if uet_udp::process_id() == self.process {
             return Ok(&self.progress);
         }
         Err(Error::invalid(format!(
@@ -34,7 +34,8 @@ pub(crate) struct Runtime {
 impl Runtime {
     pub fn start(engine: Engine) -> Result<Self> {
         let bell = engine.doorbell();
-        let shared = Arc::new(Shared { progress: Progress::new(engine, bell), process: std::process::id() });
+        let shared =
+            Arc::new(Shared { progress: Progress::new(engine, bell), process: uet_udp::process_id() });
         let served = shared.clone();
         let thread =
             std::thread::Builder::new().name("uet-progress".into()).spawn(move || served.progress.serve());

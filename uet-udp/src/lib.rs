@@ -18,7 +18,7 @@ mod tests;
 mod trimmed;
 
 pub use interface::{Interface, interfaces};
-pub use sys::pin_thread;
+pub use sys::{pin_thread, process_id};
 
 use bell::Bell;
 use receive::Receiver;

@@ -9,6 +9,8 @@ use uet_core::link::{Address, Flow};
 /// One segmentation-offload send is one IP packet to the kernel.
 const LONGEST_RUN: usize = 65_535 - 40 - 8;
 
+const HABIT: u8 = 4;
+
 /// Datagrams of one flow and one size, of which the last may be shorter, back to back in the stage.
 struct Run {
     flow: Flow,
@@ -26,10 +28,40 @@ impl Run {
     }
 }
 
+/// Where a socket's lone datagrams go. The kernel finds the route once for a connected socket, and
+/// every time for any other.
+#[derive(Clone, Copy, Default)]
+struct Habit {
+    connected: Option<Flow>,
+    /// Another flow, and how often in a row it was wanted.
+    candidate: Option<(Flow, u8)>,
+}
+
+impl Habit {
+    /// Whether `socket` is now connected for `flow`.
+    fn suits(&mut self, socket: &Socket, flow: &Flow) -> bool {
+        if self.connected == Some(*flow) {
+            self.candidate = None;
+            return true;
+        }
+        let times = self.candidate.filter(|it| it.0 == *flow).map_or(1, |it| it.1 + 1);
+        self.candidate = (times < HABIT).then_some((*flow, times));
+        if times == HABIT {
+            let tos = flow.tos.into();
+            let classed =
+                if flow.source.is_ipv4() { socket.set_tos_v4(tos) } else { socket.set_tclass_v6(tos) };
+            self.connected =
+                classed.and_then(|()| socket.connect(&flow.destination.into())).ok().map(|()| *flow);
+        }
+        self.connected == Some(*flow)
+    }
+}
+
 pub struct Sender {
     address: Address,
     pub(crate) sockets: Vec<Socket>,
     pub(crate) segmentation: bool,
+    habits: Vec<Habit>,
     stage: Vec<u8>,
     runs: VecDeque<Run>,
     last_error: Option<io::Error>,
@@ -40,7 +72,15 @@ impl Sender {
         // A kernel that does not know the option would ignore it in a send, and make one huge datagram.
         let segmentation =
             offload && sys::set_option(&sockets[0], libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
-        Self { address, sockets, segmentation, stage: Vec::new(), runs: VecDeque::new(), last_error: None }
+        Self {
+            address,
+            habits: vec![Habit::default(); sockets.len()],
+            sockets,
+            segmentation,
+            stage: Vec::new(),
+            runs: VecDeque::new(),
+            last_error: None,
+        }
     }
 
     /// Room for a datagram that the next flush sends.
@@ -59,7 +99,8 @@ impl Sender {
 
     pub fn flush(&mut self) -> bool {
         while let Some(mut run) = self.runs.pop_front() {
-            match self.send(&run) {
+            // A connected socket reports an earlier datagram's ICMP error, once, in place of sending.
+            match self.send(&run).or_else(|_| self.send(&run)) {
                 Ok(sent) if sent >= run.len => {}
                 Ok(sent) => {
                     (run.start, run.len) = (run.start + sent, run.len - sent);
@@ -95,6 +136,9 @@ impl Sender {
             (&self.sockets[usize::from(entropy)], run.flow.destination.into(), run.flow.tos);
         let bytes = &self.stage[run.start..][..run.len];
         if run.len <= run.segment {
+            if self.habits[usize::from(entropy)].suits(socket, &run.flow) {
+                return socket.send(bytes);
+            }
             return sys::send(socket, &to, tos, bytes, None).map(|()| run.len);
         }
         let refusal =

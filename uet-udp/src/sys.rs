@@ -201,3 +201,19 @@ fn socket_address(raw: &libc::sockaddr_in6) -> SocketAddr {
         _ => (Ipv6Addr::from(raw.sin6_addr.s6_addr), port).into(),
     }
 }
+
+/// This process's id, without a system call.
+pub fn process_id() -> u32 {
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    static ID: AtomicU32 = AtomicU32::new(0);
+    static IS_KEPT: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    extern "C" fn renew() {
+        ID.store(std::process::id(), Relaxed);
+    }
+    let keep = || {
+        renew();
+        // SAFETY: the handler makes one system call and one store, as a forked child may.
+        unsafe { libc::pthread_atfork(None, None, Some(renew)) == 0 }
+    };
+    if *IS_KEPT.get_or_init(keep) { ID.load(Relaxed) } else { std::process::id() }
+}

@@ -29,16 +29,16 @@ pub fn run(group: Communicator, config: &Config, args: &Args) -> Result<()> {
     let mut both = ours.repeat(2);
     group.allgather(&mut both)?;
     let rank = group.rank();
-let peer = both.chunks(ours.len()).nth(1 - rank as usize).and_then(Address::from_bytes);
+    let peer = both.chunks(ours.len()).nth(1 - rank as usize).and_then(Address::from_bytes);
 
     // Its thread would take frames from the same queue.
-group.close()?;
+    group.close()?;
 
-// As long as a full UET packet.
+    // As long as a full UET packet.
     let (datagram, time) = (status.payload + 64, Duration::from_secs_f64(args.seconds.unwrap_or(2.0)));
     let tos = config.dscp.tos(Class::Data);
     let arrived = exchange(&mut *link, peer.context("the other rank gave no address")?, tos, datagram, time);
-ensure!(arrived > 0, "nothing crossed the link: run `uet doctor`");
+    ensure!(arrived > 0, "nothing crossed the link: run `uet doctor`");
 
     let per_second = arrived as f64 / time.as_secs_f64();
     let (gbps, mpps) =
@@ -82,8 +82,8 @@ fn exchange(link: &mut dyn Link, peer: Address, tos: u8, len: usize, time: Durat
             link.flush();
         }
     }
-// memif unmaps its rings when one end leaves, even if the other is still reading them.
-std::thread::sleep(MARGIN);
-std::hint::black_box(sink);
+    // memif unmaps its rings when one end leaves, even if the other is still reading them.
+    std::thread::sleep(MARGIN);
+    std::hint::black_box(sink);
     counted
 }

@@ -2,10 +2,14 @@
 
 mod learning;
 mod reference;
+mod rotation;
+mod shares;
 
 use crate::{Config, Nanos, Spraying};
 use learning::Learning;
 use reference::{Bitmap, Reps, Walk};
+use rotation::Rotation;
+use shares::Shares;
 
 /// What became of a packet, as far as its path is concerned.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +28,7 @@ pub(crate) enum News {
 
 enum Policy {
     Learning(Learning),
+    Shares(Shares),
     Oblivious(Walk),
     Bitmap(Bitmap),
     Reps(Reps),
@@ -40,7 +45,10 @@ impl Paths {
     pub fn new(config: &Config, random: u32) -> Self {
         let (count, first) = (config.entropies, (random % u32::from(config.entropies)) as u16);
         let policy = match config.spraying {
-            Spraying::Adaptive => Policy::Learning(Learning::new(count, first, config.fabric.is_some())),
+            Spraying::Adaptive if config.fabric.is_some() => {
+                Policy::Learning(Learning::new(Rotation::new(count, first)))
+            }
+            Spraying::Adaptive => Policy::Shares(Shares::new(Rotation::new(count, first))),
             Spraying::Oblivious => Policy::Oblivious(Walk::new(count, first)),
             Spraying::Bitmap => Policy::Bitmap(Bitmap::new(Walk::new(count, first))),
             Spraying::Reps => Policy::Reps(Reps::new(Walk::new(count, first))),
@@ -52,10 +60,13 @@ impl Paths {
     /// The value for the next burst. Follow it with [`Paths::spend`]. `is_tail`: it had better not be lost.
     pub fn choose(&mut self, now: Nanos, is_tail: bool) -> u16 {
         match &mut self.policy {
-            Policy::Learning(policy) if is_tail && self.is_proven && policy.is_usable(self.proven, now) => {
+            Policy::Learning(policy)
+                if is_tail && self.is_proven && !policy.rotation.is_resting(self.proven, now) =>
+            {
                 self.proven
             }
             Policy::Learning(policy) => policy.choose(now),
+            Policy::Shares(policy) => policy.choose(now),
             Policy::Reps(policy) => policy.choose(now),
             _ => self.explore(now),
         }
@@ -63,15 +74,19 @@ impl Paths {
 
     /// A burst of this many packets has left.
     pub fn spend(&mut self, packets: u16) {
-        if let Policy::Learning(policy) = &mut self.policy {
-            policy.spend(packets);
+        match &mut self.policy {
+            Policy::Learning(policy) => policy.spend(packets),
+            Policy::Shares(policy) => policy.spend(packets),
+            _ => {}
         }
     }
 
     /// A value that has not been used lately.
     pub fn explore(&mut self, now: Nanos) -> u16 {
         match &mut self.policy {
-            Policy::Learning(policy) => policy.explore(now),
+            Policy::Learning(Learning { rotation, .. }) | Policy::Shares(Shares { rotation, .. }) => {
+                rotation.step(now)
+            }
             Policy::Oblivious(walk) | Policy::Reps(Reps { walk, .. }) => walk.step(),
             Policy::Bitmap(policy) => policy.choose(),
             Policy::Single(entropy) => *entropy,
@@ -91,6 +106,7 @@ impl Paths {
         let is_clean = matches!(news, News::Clean | News::Timed { marked: false, .. });
         match &mut self.policy {
             Policy::Learning(policy) => policy.learn(entropy, news, now, rtt),
+            Policy::Shares(policy) => policy.learn(entropy, news, now, rtt),
             Policy::Bitmap(policy) if !is_clean => policy.flag(entropy),
             Policy::Reps(policy) if is_clean => policy.recycle(entropy),
             Policy::Reps(policy) if news == News::Lost => policy.freeze(now, rtt),

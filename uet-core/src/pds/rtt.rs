@@ -49,11 +49,6 @@ impl RttEstimate {
     pub fn patience(&self) -> Nanos {
         self.smoothed + self.margin(self.probe_margin)
     }
-
-    /// Whether a packet that took this long met a longer queue than the others.
-    pub fn is_slow(&self, rtt: Nanos) -> bool {
-        rtt > self.smoothed + (self.smoothed / 4).max(self.jitter)
-    }
 }
 
 #[cfg(test)]
@@ -64,7 +59,7 @@ mod tests {
     fn the_spread_covers_unequal_paths_and_a_pause_is_soon_forgotten() {
         let mut rtt = RttEstimate::new(&Tuning { initial_rtt: 5000, jitter: 10, ..Tuning::HOST });
         (0..100).for_each(|turn| rtt.sample(if turn % 2 == 0 { 100 } else { 900 }));
-        assert!(rtt.spread() > 800 && rtt.is_slow(900) && !rtt.is_slow(100));
+        assert!(rtt.spread() > 800);
         rtt.sample(SECOND);
         (0..40).for_each(|_| rtt.sample(100));
         assert!(rtt.patience() < 200, "{}", rtt.patience());

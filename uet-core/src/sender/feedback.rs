@@ -46,7 +46,7 @@ impl Initiator {
 
         let reported = service_time(ack).map_or(route.last_report, |held| now.saturating_sub(held));
         let since_report = reported.saturating_sub(std::mem::replace(&mut route.last_report, reported));
-        let is_timed = cx.config.fabric.is_some();
+
         let (in_flight, mut bytes) = (self.window.in_flight(), 0);
         let progressed = self.window.acknowledge(&report, |progress| match progress {
             Progress::Arrived(sent) => {
@@ -55,8 +55,7 @@ impl Initiator {
                 let marked = ack.m && exact.is_some_and(|trigger| trigger.entropy == sent.entropy);
                 let is_trigger = exact.is_some_and(|trigger| trigger.order == sent.order);
                 if sent.transmissions == 1 || is_trigger {
-                    let news =
-                        route.judge(age(sent), if is_trigger { 0 } else { since_report }, marked, is_timed);
+                    let news = route.judge(age(sent), if is_trigger { 0 } else { since_report }, marked);
                     route.count(sent.entropy, |path| {
                         (path.marked, path.lost_in_a_row) = (path.marked + u64::from(marked && is_trigger), 0)
                     });

@@ -34,15 +34,14 @@ impl Route {
     }
 
     /// What a delivery says of its path. The packet's round trip was `age`, or up to `doubt` less.
-    /// `is_timed`: packets are sprayed singly on steady links, so small differences mean something.
-    pub fn judge(&self, age: Option<Nanos>, doubt: Nanos, marked: bool, is_timed: bool) -> News {
+    pub fn judge(&self, age: Option<Nanos>, doubt: Nanos, marked: bool) -> News {
         let usual = self.rtt.smoothed();
         match age {
-            Some(age) if is_timed && doubt <= usual / 4 && self.rtt.is_sampled() => News::Timed {
+            Some(age) if doubt <= usual / 4 && self.rtt.is_sampled() => News::Timed {
                 lateness: (age.saturating_sub(doubt / 2) as f32 - usual as f32) / usual as f32,
                 marked,
             },
-            _ if marked || (!is_timed && age.is_some_and(|age| self.rtt.is_slow(age))) => News::Congested,
+            _ if marked => News::Congested,
             _ => News::Clean,
         }
     }
