@@ -99,7 +99,21 @@ impl Config {
         Self::from_variables(|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))
     }
 
-    pub(crate) fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    /// Checks that `name` is one of those variables, and that it may have `value`.
+    pub fn check_variable(name: &str, value: &str) -> Result<()> {
+        let is_known = std::cell::Cell::new(false);
+        Self::from_variables(|wanted| {
+            (wanted == name).then(|| is_known.set(true)).map(|()| value.to_owned())
+        })?;
+        if is_known.get() {
+            Ok(())
+        } else {
+            Err(Error::invalid(format!("{name} is no setting of uet's: check its spelling")))
+        }
+    }
+
+    /// The same as [`Config::from_env`], with `lookup` in place of the environment.
+    pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let mut config = Self::default();
         let lookup = |name: &str| lookup(name).filter(|text| !text.trim().is_empty());
         let [rank, size] = launcher::place(&lookup);

@@ -46,5 +46,5 @@ pub use rendezvous::Candidate;
 pub use status::{PathReport, PeerStatus, Status, Waiting};
 pub use uet_collective::Element;
 pub use uet_core::link::{Address, Dscp};
-pub use uet_core::{Congestion, Counters, Envelope, Matching, PathCounters, PeerId, ReduceOp};
+pub use uet_core::{Congestion, Counters, DType, Envelope, Matching, PathCounters, PeerId, ReduceOp};
 pub use uet_dpdk::{Settings as DpdkConfig, Subnet};

@@ -41,20 +41,20 @@ impl Communicator {
 
     /// Makes a collective in place.
     pub fn run<T: Element>(&self, collective: Collective, data: &mut [T]) -> Result<()> {
-        let operation = self.request::<T>(collective, None, data.len())?;
+        let operation = self.request(collective, T::DTYPE, None, data.len())?;
         write_blocking(&self.runtime.shared, None, cast_slice_mut(data), operation).map(drop)
     }
 
     /// Makes a collective out of place.
     pub fn run_into<T: Element>(&self, collective: Collective, input: &[T], output: &mut [T]) -> Result<()> {
-        let operation = self.request::<T>(collective, Some(input.len()), output.len())?;
+        let operation = self.request(collective, T::DTYPE, Some(input.len()), output.len())?;
         write_blocking(&self.runtime.shared, Some(cast_slice(input)), cast_slice_mut(output), operation)
             .map(drop)
     }
 
     /// Starts a collective in place.
     pub fn start<T: Element>(&self, collective: Collective, data: Vec<T>) -> Pending<T> {
-        let operation = self.request::<T>(collective, None, data.len());
+        let operation = self.request(collective, T::DTYPE, None, data.len());
         Pending(Owned::start(&self.runtime.shared, None, data, operation))
     }
 
@@ -65,7 +65,7 @@ impl Communicator {
         input: Vec<T>,
         output: Vec<T>,
     ) -> PendingInto<T> {
-        let operation = self.request::<T>(collective, Some(input.len()), output.len());
+        let operation = self.request(collective, T::DTYPE, Some(input.len()), output.len());
         PendingInto(Owned::start(&self.runtime.shared, Some(input), output, operation))
     }
 

@@ -3,7 +3,7 @@
 use super::Communicator;
 use crate::engine::{GroupOperation, Request};
 use crate::lending::Job;
-use crate::{Element, Error, ReduceOp, Result};
+use crate::{Error, ReduceOp, Result};
 use uet_collective::{Descriptor, Kind};
 use uet_core::DType;
 
@@ -61,17 +61,29 @@ pub enum Collective<'a> {
 
 impl Communicator {
     /// `input` is the length of the input, unless the call is in place.
-    pub(crate) fn request<T: Element>(
+    pub(crate) fn request(
         &self,
         collective: Collective,
+        dtype: DType,
         input: Option<usize>,
         output: usize,
     ) -> Result<Job> {
-        self.check::<T>(collective, input, output)
-            .inspect_err(|_| _ = self.runtime.inspect(|engine| engine.refuse_call(self.id)))
+        self.check(collective, dtype, input, output).inspect_err(|_| self.skip_call())
     }
 
-    fn check<T: Element>(&self, collective: Collective, input: Option<usize>, output: usize) -> Result<Job> {
+    /// Takes the turn of a collective that this rank cannot make, as a binding must when it refuses an
+    /// argument. The other ranks then get an error, and not the data of this rank's next call.
+    pub fn skip_call(&self) {
+        let _ = self.runtime.inspect(|engine| engine.refuse_call(self.id));
+    }
+
+    fn check(
+        &self,
+        collective: Collective,
+        dtype: DType,
+        input: Option<usize>,
+        output: usize,
+    ) -> Result<Job> {
         let (kind, reduction, root) = match collective {
             Collective::AllReduce(reduction) => (Kind::AllReduce, Some(reduction), 0),
             Collective::ReduceScatter(reduction) => (Kind::ReduceScatter, Some(reduction), 0),
@@ -84,17 +96,17 @@ impl Communicator {
             Collective::AllToAllV(..) => (Kind::AllToAllV, None, 0),
         };
         self.check_rank(root)?;
-        let mut descriptor = Descriptor::new(kind, 0, T::DTYPE);
+        let mut descriptor = Descriptor::new(kind, 0, dtype);
         descriptor.root = root;
         if let Some(Reduction { op, precise }) = reduction {
-            let is_float = matches!(T::DTYPE, DType::F16 | DType::Bf16 | DType::F32 | DType::F64);
+            let is_float = matches!(dtype, DType::F16 | DType::Bf16 | DType::F32 | DType::F64);
             if is_float && matches!(op, ReduceOp::BitAnd | ReduceOp::BitOr | ReduceOp::BitXor) {
-                return Err(Error::invalid(format!("{op:?} takes integers, not {:?}", T::DTYPE)));
+                return Err(Error::invalid(format!("{op:?} takes integers, not {dtype:?}")));
             }
             (descriptor.op, descriptor.precise) = (op, precise || self.precise);
         }
         if let Collective::AllToAllV(sent, received) = collective {
-            let lengths = Some(Box::new(self.unequal_lengths::<T>([sent, received], input, output)?));
+            let lengths = Some(Box::new(self.unequal_lengths([sent, received], dtype, input, output)?));
             return Ok(self
                 .operation(GroupOperation::Call(Request { lengths, ..Request::new(descriptor) }))
                 .into());
@@ -125,9 +137,10 @@ impl Communicator {
         }))
     }
 
-    fn unequal_lengths<T>(
+    fn unequal_lengths(
         &self,
         counts: [&[usize]; 2],
+        dtype: DType,
         input: Option<usize>,
         output: usize,
     ) -> Result<[Vec<u64>; 2]> {
@@ -145,6 +158,6 @@ impl Communicator {
                 "AllToAllV in place must receive as much from each rank as it sends to it",
             ));
         }
-        Ok(counts.map(|counts| counts.iter().map(|&count| (count * size_of::<T>()) as u64).collect()))
+        Ok(counts.map(|counts| counts.iter().map(|&count| (count * dtype.size()) as u64).collect()))
     }
 }

@@ -9,7 +9,6 @@ use uet_collective::Descriptor;
 
 /// It is worth waking a thread for, and too long for the algorithms whose pieces span parts.
 const NARROWEST_STRIPE: u64 = 512 << 10;
-const TICKET_ROOM: usize = 2048;
 
 impl Communicator {
     pub(super) fn add_engines(&mut self, first: Address, config: &Config) -> Result<()> {
@@ -24,17 +23,11 @@ impl Communicator {
                 links::open(first.planes(), &own).inspect_err(|error| self.abort(&error.to_string()))?;
             own.engines = 1;
             let candidate = Candidate::on(link, &own);
-            let (mut ticket, mut lengths) = (candidate.ticket(), vec![0; self.size as usize]);
-            self.allgather_into(&[ticket.len() as u32], &mut lengths)?;
-            let mut all = vec![0; TICKET_ROOM * self.size as usize];
-            ticket.resize(TICKET_ROOM, 0);
-            self.allgather_into(&ticket, &mut all)?;
-            let tickets: Vec<_> = all
-                .chunks(TICKET_ROOM)
-                .zip(lengths)
-                .map(|(room, len)| room.get(..len as usize).unwrap_or(room))
-                .collect();
-            self.helpers.push(candidate.join(self.rank, &tickets)?);
+            let (mut ticket, mut all) =
+                (candidate.ticket(), vec![[0; Candidate::LONGEST_TICKET]; self.size as usize]);
+            ticket.resize(Candidate::LONGEST_TICKET, 0);
+            self.allgather_into(&ticket, all.as_flattened_mut())?;
+            self.helpers.push(candidate.join(self.rank, &all)?);
         }
         Ok(())
     }

@@ -2,9 +2,8 @@
 
 use super::{Flight, Job, Loan};
 use crate::engine::{Outcome, Product};
-use crate::{Collective, Communicator, Element, Received, Result};
+use crate::{Collective, Communicator, DType, Error, Received, Result};
 use std::pin::Pin;
-use std::ptr::slice_from_raw_parts_mut;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -61,24 +60,66 @@ impl std::fmt::Debug for InFlight {
     }
 }
 
-fn bytes<T>(elements: *const [T]) -> *mut [u8] {
-    slice_from_raw_parts_mut(elements.cast::<u8>().cast_mut(), elements.len() * size_of::<T>())
-}
-
 impl Communicator {
-    /// Starts a collective, in place unless there is an `input`. The elements need not be aligned.
+    /// Starts a collective on bytes that hold elements of `dtype`, which need not be aligned. It is in place
+    /// if there is no `input`, or if one buffer is this rank's part of the other. Any other overlap is an error.
     ///
     /// # Safety
-    /// Until the result has ended or been dropped, `input` must be valid and unchanged, and `output`
-    /// valid and neither read nor written by anything else. So they must not overlap.
-    pub unsafe fn start_raw<T: Element>(
+    /// Until the result has ended or been dropped, `input` must be valid and unchanged, and `output` valid
+    /// and neither read nor written by anything else. An `input` that contains `output` counts as output.
+    pub unsafe fn start_raw(
         &self,
         collective: Collective,
-        input: Option<*const [T]>,
-        output: *mut [T],
+        dtype: DType,
+        input: Option<*const [u8]>,
+        output: *mut [u8],
     ) -> InFlight {
-        let job = self.request::<T>(collective, input.map(|it| it.len()), output.len());
-        self.fly(input.map(|it| Loan::to_read(bytes(it))), Loan::to_write(bytes(output)), job, None)
+        let count = |bytes: usize| match bytes.is_multiple_of(dtype.size()) {
+            true => Ok(bytes / dtype.size()),
+            false => Err(Error::invalid(format!("{bytes} bytes are no whole number of {dtype:?}"))),
+        };
+        let check = || {
+            let (input, output) = self.untangle(collective, input, output)?;
+            Ok((input, output, input.map(|it| count(it.len())).transpose()?, count(output.len())?))
+        };
+        match check().inspect_err(|_| self.skip_call()) {
+            Ok((input, output, read, written)) => self.fly(
+                input.map(Loan::to_read),
+                Loan::to_write(output),
+                self.request(collective, dtype, read, written),
+                None,
+            ),
+            Err(error) => self.fly(None, Loan::to_read(&[][..]), Err(error), None),
+        }
+    }
+
+    /// Buffers that do not overlap, or else the one buffer of a call in place.
+    fn untangle(
+        &self,
+        collective: Collective,
+        input: Option<*const [u8]>,
+        output: *mut [u8],
+    ) -> Result<(Option<*const [u8]>, *mut [u8])> {
+        let overlaps = |it: &*const [u8]| {
+            it.addr().max(output.addr()) < (it.addr() + it.len()).min(output.addr() + output.len())
+        };
+        let Some(input) = input.filter(overlaps) else { return Ok((input, output)) };
+        let parts = (self.rank() as usize, self.size() as usize);
+        let (whole, part, (index, count)) = match collective {
+            Collective::ReduceScatter(_) | Collective::Scatter(_) => {
+                (input.cast_mut(), output.cast_const(), parts)
+            }
+            Collective::AllGather | Collective::Gather(_) => (output, input, parts),
+            _ => (output, input, (0, 1)),
+        };
+        if part.len().checked_mul(count) == Some(whole.len())
+            && part.addr() == whole.addr() + index * part.len()
+        {
+            return Ok((None, whole));
+        }
+        Err(Error::invalid(
+            "the input and the output overlap: keep them apart, or make one this rank's part of the other",
+        ))
     }
 
     /// Starts [`Communicator::barrier`], to be waited for like the others here.
@@ -90,21 +131,16 @@ impl Communicator {
     ///
     /// # Safety
     /// As for the input of [`Communicator::start_raw`].
-    pub unsafe fn send_raw<T: Element>(&self, to: u32, tag: u32, data: *const [T]) -> InFlight {
-        self.fly(None, Loan::to_read(bytes(data)), self.sending(to, tag).map(Job::from), None)
+    pub unsafe fn send_raw(&self, to: u32, tag: u32, data: *const [u8]) -> InFlight {
+        self.fly(None, Loan::to_read(data), self.sending(to, tag).map(Job::from), None)
     }
 
     /// Starts [`Communicator::recv`].
     ///
     /// # Safety
     /// As for the output of [`Communicator::start_raw`].
-    pub unsafe fn recv_raw<T: Element>(&self, from: Option<u32>, tag: u32, buffer: *mut [T]) -> InFlight {
-        self.fly(
-            None,
-            Loan::to_write(bytes(buffer)),
-            self.receiving(from, tag).map(Job::from),
-            Some(size_of::<T>()),
-        )
+    pub unsafe fn recv_raw(&self, from: Option<u32>, tag: u32, dtype: DType, buffer: *mut [u8]) -> InFlight {
+        self.fly(None, Loan::to_write(buffer), self.receiving(from, tag).map(Job::from), Some(dtype.size()))
     }
 
     fn fly(

@@ -6,8 +6,6 @@ use super::{check_place, failure};
 use crate::{Communicator, Config, Result, links};
 use uet_core::link::Link;
 
-const LONGEST_TICKET: usize = 4096;
-
 /// A rank-to-be, for a runtime that has its own way to exchange a few bytes among its processes.
 ///
 /// ```
@@ -26,6 +24,9 @@ pub struct Candidate {
 }
 
 impl Candidate {
+    /// No ticket is longer. One may be padded with zeros, where an exchange needs a fixed size.
+    pub const LONGEST_TICKET: usize = 2048;
+
     /// Opens the sockets, on [`Config::interface`] or else on the first that is neither a container's
     /// bridge nor loopback. The settings of a meeting place are not used.
     pub fn new(config: &Config) -> Result<Self> {
@@ -46,7 +47,8 @@ impl Candidate {
     pub fn join(mut self, rank: u32, tickets: &[impl AsRef<[u8]>]) -> Result<Communicator> {
         let size = tickets.len().try_into().unwrap_or(u32::MAX);
         check_place(rank, size)?;
-        let read = |(rank, ticket): (usize, &[u8])| match frame::parse(ticket, LONGEST_TICKET) {
+        let read = |(rank, ticket): (usize, &[u8])| match frame::parse(unpadded(ticket), Self::LONGEST_TICKET)
+        {
             Parsed::Whole(card) => Ok(card),
             _ => Err(failure(format!("the ticket of rank {rank} is damaged, or of another version"))),
         };
@@ -60,6 +62,10 @@ impl Candidate {
         self.config.rank = Some(rank);
         Communicator::form(roster.accept(self.link, rank, size)?, &self.config, self.config.startup_timeout)
     }
+}
+
+fn unpadded(ticket: &[u8]) -> &[u8] {
+    &ticket[..ticket.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
 
 impl std::fmt::Debug for Candidate {

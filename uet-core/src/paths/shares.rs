@@ -1,8 +1,8 @@
 //! Our way to choose a path on a host.
 //!
 //! A host's ACKs come in clumps, so reusing what they acknowledge would send clumps down one path and
-//! leave others idle. Instead the values are taken in turn, and each sits out some turns: more while
-//! its packets are later than the average, and fewer while they are earlier.
+//! leave others idle. Instead the values are taken in turn, each for its share of bursts, which
+//! shrinks while its packets are later than the average and grows while they are earlier.
 
 use super::News;
 use super::rotation::Rotation;
@@ -10,11 +10,12 @@ use crate::Nanos;
 
 /// The part of its share that a burst loses for each round trip of lateness. More would oscillate.
 const GAIN: f32 = 0.1;
-/// Shares drift up by this much lateness, so that the best paths have whole ones.
+/// Shares drift towards 1 as if by up to this much lateness.
 const ALLOWANCE: f32 = 0.03;
 const MARK_LATENESS: f32 = 0.5;
 /// Enough to notice that a path has improved.
 const LEAST_SHARE: f32 = 1.0 / 16.0;
+const MOST_SHARE: f32 = 4.0;
 const MOST_SKIPS: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -26,26 +27,29 @@ struct Share {
 
 pub(crate) struct Shares {
     pub rotation: Rotation,
-    /// By entropy value; empty while all are whole.
+    /// By entropy value; empty while all are 1.
     shares: Vec<Share>,
     /// The usual packets in a burst, each of which reports the same.
     burst: f32,
+    /// The value whose turn it is.
+    current: u16,
 }
 
 impl Shares {
     pub fn new(rotation: Rotation) -> Self {
-        Self { rotation, shares: Vec::new(), burst: 1.0 }
+        Self { rotation, shares: Vec::new(), burst: 1.0, current: 0 }
     }
 
     pub fn choose(&mut self, now: Nanos) -> u16 {
         for _ in 0..MOST_SKIPS {
-            let entropy = self.rotation.step(now);
-            let Some(share) = self.shares.get_mut(usize::from(entropy)) else { return entropy };
-            share.owed += share.size;
-            if share.owed >= 1.0 {
+            let Some(share) = self.shares.get_mut(usize::from(self.current)) else { break };
+            if share.owed >= 1.0 && !self.rotation.is_resting(self.current, now) {
                 share.owed -= 1.0;
-                return entropy;
+                return self.current;
             }
+            self.current = self.rotation.step(now);
+            let share = &mut self.shares[usize::from(self.current)];
+            share.owed = share.owed.fract() + share.size;
         }
         self.rotation.step(now)
     }
@@ -64,12 +68,13 @@ impl Shares {
             News::Congested | News::Trimmed => MARK_LATENESS,
             News::Lost => return,
         };
-        if lateness > ALLOWANCE {
+        if lateness.abs() > ALLOWANCE {
             self.shares.resize(self.rotation.count.into(), Share { size: 1.0, owed: 0.0 });
         }
         if let Some(share) = self.shares.get_mut(usize::from(entropy)) {
+            let drift = ALLOWANCE * (share.size - 1.0) / (share.size + 1.0);
             share.size =
-                (share.size * (1.0 - GAIN * (lateness - ALLOWANCE) / self.burst)).clamp(LEAST_SHARE, 1.0);
+                (share.size * (1.0 - GAIN * (lateness + drift) / self.burst)).clamp(LEAST_SHARE, MOST_SHARE);
         }
     }
 }
@@ -91,13 +96,13 @@ mod tests {
     }
 
     #[test]
-    fn a_late_value_loses_its_share_and_wins_it_back() {
+    fn a_late_value_loses_its_share_and_an_early_one_wins_more() {
         let mut paths = Shares::new(Rotation::new(4, 0));
         assert_eq!(run(&mut paths, [0.0; 4]), [100; 4]);
-        run(&mut paths, [-0.3, -0.3, -0.3, 1.0]);
-        let counts = run(&mut paths, [-0.3, -0.3, -0.3, 1.0]);
+        run(&mut paths, [0.0, 0.0, 0.0, 1.0]);
+        let counts = run(&mut paths, [0.0, 0.0, 0.0, 1.0]);
         assert!((5..15).contains(&counts[3]), "{counts:?}");
-        (0..2).for_each(|_| _ = run(&mut paths, [0.0, 0.0, 0.0, -0.9]));
-        assert_eq!(run(&mut paths, [0.0; 4]), [100; 4]);
+        (0..3).for_each(|_| _ = run(&mut paths, [0.0, 0.0, 0.0, -0.9]));
+        assert!(run(&mut paths, [0.0; 4])[3] > 150);
     }
 }

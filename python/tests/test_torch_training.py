@@ -1,0 +1,59 @@
+import copy
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.utils.data import DataLoader, TensorDataset
+
+torch.set_num_threads(1)
+
+
+def ddp(model):
+    return nn.parallel.DistributedDataParallel(model, bucket_cap_mb=0.2), lambda gradient: gradient
+
+
+def fsdp(model):
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    for layer in (model[0], model[2], model):
+        fully_shard(layer, mesh=mesh)
+    return model, lambda gradient: gradient.full_tensor()
+
+
+@pytest.mark.parametrize("network", ["", "loss=2%,trim=2%"])
+@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("wrap", [ddp, fsdp])
+def test_gradients_are_those_of_one_process(ranks, wrap, size, network):
+    def body(rank):
+        dist.init_process_group("uet")
+        torch.manual_seed(1)
+        alone = nn.Sequential(nn.Linear(200, 301), nn.Tanh(), nn.Linear(301, 301), nn.Linear(301, 5)).double()
+        model, whole = wrap(copy.deepcopy(alone))
+        data = TensorDataset(torch.randn(48, 200).double(), torch.randn(48, 5).double())
+        optimizers = [torch.optim.SGD(it.parameters(), 0.1) for it in (alone, model)]
+        for inputs, targets in DataLoader(data, 12, num_workers=2, multiprocessing_context="fork"):
+            nn.functional.mse_loss(alone(inputs), targets).backward()
+            nn.functional.mse_loss(model(inputs[rank::size]), targets[rank::size]).backward()
+            for expected, found in zip(alone.parameters(), model.parameters(), strict=True):
+                torch.testing.assert_close(whole(found.grad), expected.grad, rtol=1e-9, atol=1e-12)
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+        assert not network or json.loads(dist.group.WORLD.native.status())["counters"]["retransmits"] > 0
+        dist.destroy_process_group()
+
+    ranks(size, body, UET_IMPAIR=network)
+
+
+def test_the_example_learns_under_torchrun(unused_port):
+    example = Path(__file__).parents[2] / "examples/ddp.py"
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={unused_port}"]
+    printed = subprocess.check_output([sys.executable, *launcher, example], text=True, timeout=120)
+    losses = [float(line.split()[-1]) for line in printed.splitlines()]
+    assert losses[-1] < losses[0] / 5

@@ -1,0 +1,21 @@
+//! `uet._native`. The package's interface and its documentation are in `python/uet`.
+
+mod errors;
+mod group;
+#[allow(unsafe_code, reason = "it lends Python's memory to the engine")]
+mod request;
+
+use pyo3::prelude::*;
+use tracing::level_filters::LevelFilter;
+
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    let level = std::env::var("UET_LOG").ok().filter(|it| !it.is_empty()).and_then(|it| it.parse().ok());
+    let logger = tracing_subscriber::fmt().with_max_level(level.unwrap_or(LevelFilter::WARN));
+    // Straight to standard error, since Python's logging would need the GIL under the engine's lock.
+    let _ = logger.with_writer(std::io::stderr).try_init();
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<group::Candidate>()?;
+    module.add_class::<group::Group>()?;
+    module.add_class::<request::Request>()
+}
