@@ -54,6 +54,12 @@ pub struct Config {
     pub dpdk: DpdkConfig,
     /// `UET_ENGINES`: how many engines, each with a thread, share a rank's large collectives. Up to 16.
     pub engines: u16,
+    /// `UET_KEY_FILE`: a file of 32 to 4,096 secret bytes, the same on all ends, which turns encryption on.
+    pub key_file: Option<PathBuf>,
+    /// The job that an [`Endpoint`](crate::Endpoint) is in, below 2^24. A group makes up its own.
+    pub job_id: u32,
+    /// The process that an `Endpoint` is in that job, below 4,096.
+    pub process: u16,
 }
 
 impl Default for Config {
@@ -81,6 +87,9 @@ impl Default for Config {
             backend: Backend::default(),
             dpdk: DpdkConfig::default(),
             engines: 1,
+            key_file: None,
+            job_id: 1,
+            process: 0,
         }
     }
 }
@@ -165,10 +174,7 @@ impl Config {
         read("UET_DPDK_ENCAP", &mut |text| {
             one_of(text, [("udp", false), ("ip", true)]).map(|it| dpdk.native = it)
         })?;
-        read(
-            "UET_KEY_FILE",
-            &mut |_| Err("this build cannot encrypt: unset it to send in the clear".into()),
-        )?;
+        read("UET_KEY_FILE", &mut |text| owned(text).map(|it| config.key_file = Some(it.into())))?;
 
         Ok(config)
     }
@@ -277,7 +283,7 @@ mod tests {
             ("UET_DSCP", "10,10,14,46", "others for trimmed"),
             ("UET_IMPAIR", "loss=200%", "0% to 100%"),
             ("UET_IMPAIR", "lose=1%", "loss, trim"),
-            ("UET_KEY_FILE", "key", "cannot encrypt"),
+            ("UET_ENGINES", "17", "from 1 to 16"),
         ];
         for (name, value, remedy) in cases {
             let message = parse(&[(name, value)]).unwrap_err().to_string();

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use uet_core::wire::ReturnCode;
 
 /// The result of most calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -33,15 +34,25 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
+    code: Option<ReturnCode>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string().into() }
+        Self { kind, message: message.to_string().into(), code: None }
     }
 
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn with_code(self, code: Option<ReturnCode>) -> Self {
+        Self { code, ..self }
+    }
+
+    /// The code with which a peer refused the operation, if it did.
+    pub fn return_code(&self) -> Option<ReturnCode> {
+        self.code
     }
 
     /// What sort of thing went wrong.

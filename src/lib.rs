@@ -12,7 +12,7 @@
 //! # Ok::<(), uet::Error>(())
 //! ```
 //!
-//! An [`Endpoint`] sends and receives messages without a group.
+//! An [`Endpoint`] sends and receives messages without a group, and reads and writes its peers' memory.
 //!
 //! Blocking calls borrow their buffers and drive the network themselves. Asynchronous calls own
 //! theirs, start at once and work under any executor. Between calls a background thread keeps
@@ -24,6 +24,7 @@ mod endpoint;
 mod engine;
 mod error;
 mod interface;
+mod key;
 mod launcher;
 #[allow(unsafe_code, reason = "the engine reaches its callers' buffers through raw pointers")]
 mod lending;
@@ -36,15 +37,23 @@ mod status;
 
 pub use communicator::{Collective, Communicator, Reduction};
 pub use config::Config;
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, Region};
 pub use error::{Error, ErrorKind, Failed, Result};
 pub use half::{bf16, f16};
 pub use lending::InFlight;
 pub use links::{Backend, Impairment, open_link};
-pub use pending::{Pending, PendingInto, PendingMessage, PendingRecv, Received};
+pub use pending::{
+    Immediate, Pending, PendingFetch, PendingImmediate, PendingInto, PendingMessage, PendingRecv, Received,
+};
 pub use rendezvous::Candidate;
+#[cfg(fuzzing)]
+pub use rendezvous::fuzzing::fuzz_rendezvous;
 pub use status::{PathReport, PeerStatus, Status, Waiting};
 pub use uet_collective::Element;
 pub use uet_core::link::{Address, Dscp};
-pub use uet_core::{Congestion, Counters, DType, Envelope, Matching, PathCounters, PeerId, ReduceOp};
+pub use uet_core::wire::ReturnCode;
+pub use uet_core::{
+    Access, AtomicOp, Congestion, Counters, DType, Delivery, Envelope, Matching, PathCounters, PeerId,
+    ReduceOp, Remote, Target,
+};
 pub use uet_dpdk::{Settings as DpdkConfig, Subnet};

@@ -5,13 +5,14 @@
 #![no_main]
 
 use arbitrary::Arbitrary;
-use uet_core::{Arrival, DType, Matching, PeerId, Placement, ReduceOp, Trim};
-use uet_testkit::{Fate, Host, MODES, Network};
+use uet_core::{Arrival, DType, Delivery, Matching, PeerId, Placement, ReduceOp, Trim};
+use uet_testkit::{Fate, Host, MODES, Model, Network};
 
 #[derive(Arbitrary, Debug)]
 enum Action {
     Send { host: bool, len: u16, tag: Option<u8>, urgent: bool },
     Recv { host: bool, len: u16, tag: Option<u8>, reduce: bool, any_order: bool },
+    Remote { host: bool, kind: u8, delivery: u8, len: u16 },
     Cancel(u8),
     Close(bool),
     Restart(bool),
@@ -34,6 +35,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Action>)| {
     );
     (config.stash_bytes, config.max_unexpected, config.peer_timeout) = (20_000, 4, 5_000_000);
     let (mut net, mut ops) = (Network::new(2, &config, 0), Vec::new());
+    let mut model = Model::new(&mut net);
     for (seed, action) in (2..64).zip(input.1) {
         match action {
             Action::Send { host, len, tag, urgent } => {
@@ -49,6 +51,10 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Action>)| {
                 let placement =
                     if reduce { Placement::Reduce(DType::U32, ReduceOp::Sum) } else { Placement::Copy };
                 ops.push((host, net.recv(host.into(), matching, vec![0; len.into()], placement)));
+            }
+            Action::Remote { host, kind, delivery, len } => {
+                let delivery = [Delivery::Rud, Delivery::Rod, Delivery::Rudi][usize::from(delivery % 3)];
+                model.start(&mut net, host.into(), kind, delivery, usize::from(len % 5000));
             }
             Action::Cancel(index) => ops.get(usize::from(index)).into_iter().for_each(|op| net.cancel(op.1)),
             Action::Close(host) => net.hosts[usize::from(host)].endpoint.close(net.now),
@@ -69,7 +75,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Action>)| {
             Action::Replay { age, flips, trimmed } => {
                 let Some(mut packet) = net.log.iter().rev().nth(age.into()).cloned() else { continue };
                 let len = packet.bytes.len() - 4;
-                flips.iter().for_each(|&(at, bits)| packet.bytes[usize::from(at) % len.min(64)] ^= bits);
+                flips.iter().for_each(|&(at, bits)| packet.bytes[usize::from(at) % len.min(96)] ^= bits);
                 inject(&mut net, packet.to, &packet.bytes[..len], trimmed);
             }
         }

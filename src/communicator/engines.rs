@@ -22,7 +22,7 @@ impl Communicator {
             let link =
                 links::open(first.planes(), &own).inspect_err(|error| self.abort(&error.to_string()))?;
             own.engines = 1;
-            let candidate = Candidate::on(link, &own);
+            let candidate = Candidate::on(link, &own)?;
             let (mut ticket, mut all) =
                 (candidate.ticket(), vec![[0; Candidate::LONGEST_TICKET]; self.size as usize]);
             ticket.resize(Candidate::LONGEST_TICKET, 0);

@@ -4,6 +4,7 @@ mod calls;
 mod collective;
 mod engines;
 mod messages;
+mod rotation;
 
 pub use collective::{Collective, Reduction};
 
@@ -51,7 +52,7 @@ impl Communicator {
     pub(crate) fn form(met: Met, config: &Config, patience: Duration) -> Result<Self> {
         let (rank, size) = (met.rank, met.addresses.len() as u32);
         let address = met.link.address();
-        let mut engine = Engine::new(met.link, met.terms, config)?;
+        let mut engine = Engine::new(met.link, met.terms, met.domain, config)?;
         let (id, offered) = (engine.join(rank, &met.addresses)?, engine.longest_datagram());
         let runtime = Arc::new(Runtime::start(engine)?);
         let mut group = Self { runtime, id, rank, size, precise: config.precise, helpers: Vec::new() };

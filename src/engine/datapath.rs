@@ -2,11 +2,14 @@
 
 use super::directory::Directory;
 use super::probe::Probe;
+use super::protection::{Opened, Protection};
 use super::regions::Regions;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 use uet_core::link::{Address, Dscp, Flow, Link};
 use uet_core::{Arrival, Class, Endpoint, Nanos, PeerId, Transmit};
+
+use uet_tss::{Domain, Rejection};
 
 /// Bursts sent before the link is read again, so that neither direction starves the other.
 const BURSTS_PER_TURN: usize = 4;
@@ -20,6 +23,7 @@ pub(super) struct Datapath {
     pub core: Endpoint,
     pub link: Box<dyn Link>,
     pub memory: Regions,
+    pub protection: Protection,
     pub peers: Directory,
     /// Probes that have come, each with its source and whether its trailer was right.
     pub probes: Vec<(SocketAddr, bool, Probe)>,
@@ -35,11 +39,12 @@ pub(super) struct Datapath {
 }
 
 impl Datapath {
-    pub fn new(core: Endpoint, link: Box<dyn Link>, dscp: Dscp) -> Self {
+    pub fn new(core: Endpoint, link: Box<dyn Link>, dscp: Dscp, domain: Option<Domain>) -> Self {
         let (memory, peers, burst) = <_>::default();
         let (address, epoch) = (link.address(), Instant::now());
         Self {
             native: link.nature().native,
+            protection: Protection::new(domain),
             core,
             link,
             memory,
@@ -65,25 +70,31 @@ impl Datapath {
         let (mut any, now) = (false, self.tick());
         let more = self.link.receive(&mut |flow, bytes| {
             any = true;
-            if let Some(probe) = Probe::parse(bytes) {
-                return self.probes.push((
-                    flow.source,
-                    flow.encapsulation(self.native).open(bytes).is_some(),
-                    probe,
-                ));
+            let (wrapping, sender) = (flow.encapsulation(self.native), self.peers.identify(flow.source));
+            let is_sealed = self.protection.domain().is_some();
+            // Whoever it seems to come from, since that is how NAT is found out.
+            if !is_sealed && let Some(probe) = Probe::parse(bytes) {
+                return self.probes.push((flow.source, wrapping.open(bytes).is_some(), probe));
             }
-            let Some((peer, entropy)) = self.peers.identify(flow.source) else {
-                return self.core.count_foreign();
-            };
+            let Some((peer, entropy)) = sender else { return self.core.count_foreign() };
             let mut arrival = Arrival::new(peer, entropy);
-            (arrival.marked, arrival.trim) = (flow.is_marked(), self.dscp.trim(flow.tos));
-            self.core.handle_datagram(
-                now,
-                arrival,
-                &flow.encapsulation(self.native),
-                bytes,
-                &mut self.memory,
-            );
+            arrival.marked = flow.is_marked();
+            let (core, memory) = (&mut self.core, &mut self.memory);
+            // One that is whole is data whatever its code point, since networks re-mark.
+            match (self.protection.open(peer, &wrapping, bytes), self.dscp.trim(flow.tos)) {
+                (Opened::Whole(packet), _) => match is_sealed.then(|| Probe::parse(packet)).flatten() {
+                    Some(probe) => self.probes.push((flow.source, true, probe)),
+                    None => core.handle_packet(now, arrival, packet, memory),
+                },
+                (Opened::Rejected(Rejection::Replayed), _) => core.count_rejected(true),
+                (_, trim @ Some(_)) => {
+                    let clear = Domain::peek(bytes);
+                    arrival.trim = trim;
+                    core.handle_packet(now, arrival, clear.as_ref().map_or(bytes, |it| it), memory);
+                }
+                (Opened::Rejected(_), None) => core.count_rejected(false),
+                (Opened::Damaged, None) => core.count_damaged(),
+            }
         });
         self.undrained_turns = if more { (self.undrained_turns + 1) % TURNS_WITHOUT_TIMERS } else { 0 };
         if self.undrained_turns == 0 && self.core.next_deadline().is_some_and(|deadline| deadline <= now) {
@@ -109,9 +120,18 @@ impl Datapath {
                     tos: self.dscp.tos(packet.class),
                 };
                 let payload = packet.payload.map_or(&[][..], |span| self.memory.read(span));
-                self.link.send(&flow, packet.wire_len(), &mut |datagram| {
-                    flow.encapsulation(self.native).assemble(datagram, &packet.header, payload);
-                });
+                self.link.send(
+                    &flow,
+                    packet.header.len() + payload.len() + self.protection.overhead(),
+                    &mut |datagram| {
+                        self.protection.wrap(
+                            &flow.encapsulation(self.native),
+                            datagram,
+                            &packet.header,
+                            payload,
+                        );
+                    },
+                );
             }
             self.blocked = !self.link.flush();
             bursts += 1;
@@ -127,17 +147,25 @@ impl Datapath {
             destination: peer.destination(entropy),
             tos: self.dscp.tos(Class::Data),
         };
-        self.link.send(&flow, probe.wire_len(), &mut |datagram| {
-            let fields = probe.encode().into_iter().chain(std::iter::repeat(0));
-            datagram.iter_mut().zip(fields).for_each(|(byte, field)| *byte = field);
-            flow.encapsulation(self.native).seal(datagram);
+        let (mut packet, overhead) = (probe.encode(), self.protection.overhead());
+        if !probe.is_answer {
+            packet.resize(packet.len().max(usize::from(probe.size).saturating_sub(overhead)), 0);
+        }
+        self.link.send(&flow, packet.len() + overhead, &mut |datagram| {
+            self.protection.wrap(&flow.encapsulation(self.native), datagram, &packet, &[]);
         });
         self.blocked = !self.link.flush();
     }
 
-    /// A remark on what the link has refused to send, if anything.
+    /// A remark on what the link has refused to send, or TSS to accept, if anything.
     pub fn refusal(&self) -> String {
-        self.link.last_error().map(|it| format!(" (a datagram could not be sent: {it})")).unwrap_or_default()
+        match (self.link.last_error(), self.core.counters().unauthentic) {
+            (Some(error), _) => format!(" (a datagram could not be sent: {error})"),
+            (None, 0) => String::new(),
+            (None, count) => {
+                format!(" ({count} packets were not authentic: check that all have the same UET_KEY_FILE)")
+            }
+        }
     }
 
     /// How long until the core's next deadline or `other`, whichever is first.

@@ -40,7 +40,7 @@ impl Engine {
             }
         }
         self.rank = Some(rank);
-        let id = GroupId(mix(0, self.terms.job_id().into()));
+        let id = self.job_group();
         Ok(self.add_group(Group::new(id, rank, (0..ranks.len() as u32).map(PeerId).collect())))
     }
 
@@ -57,6 +57,19 @@ impl Engine {
     /// Sends nothing longer than `datagram` from now on. All ranks must do the same.
     pub fn limit_datagrams(&mut self, datagram: usize) -> Result<()> {
         self.terms.limit(datagram, &mut self.path.core)
+    }
+
+    pub fn domain(&mut self) -> Option<&mut uet_tss::Domain> {
+        self.path.protection.domain()
+    }
+
+    /// Subgroups share the job's key.
+    pub fn may_rotate_key(&mut self, group: GroupId) -> bool {
+        self.domain().is_some() && group == self.job_group()
+    }
+
+    fn job_group(&self) -> GroupId {
+        GroupId(mix(0, self.terms.job_id().into()))
     }
 
     pub fn longest_datagram(&self) -> usize {
@@ -91,11 +104,7 @@ impl Engine {
         match operation {
             GroupOperation::Send { to, tag } => {
                 let (to, tag, mark) = (peer(to), full_tag(tag), group.id.mark());
-                self.send(
-                    id,
-                    to,
-                    Message::new(to, lent.output).queue(MESSAGE_QUEUE).tag(tag).initiator(mark),
-                );
+                self.send(id, Message::new(to, lent.output).queue(MESSAGE_QUEUE).tag(tag).initiator(mark));
             }
             GroupOperation::Recv { from, tag } => {
                 let matching = Matching::tag(full_tag(tag)).queue(MESSAGE_QUEUE);

@@ -10,8 +10,10 @@ mod membership;
 mod notices;
 mod planes;
 mod probe;
+mod protection;
 mod purpose;
 mod regions;
+mod remote;
 mod review;
 mod survey;
 mod tuning;
@@ -38,6 +40,7 @@ use std::task::Waker;
 use std::time::Duration;
 use uet_collective::Token;
 use uet_core::link::{Address, Doorbell, Link};
+use uet_core::wire::ReturnCode;
 use uet_core::{
     Completion, Counters, Envelope, Matching, Memory, Message, Nanos, OpError, PeerId, Placement, Span,
 };
@@ -47,7 +50,9 @@ const LINGER: Nanos = 1_000_000_000;
 
 /// What a caller wants done with its buffers.
 pub(crate) enum Operation {
-    Send(PeerId, Option<u64>),
+    /// Its data is the task's buffer.
+    Send(Message),
+    AwaitImmediate,
     Recv(Matching),
     InGroup(GroupId, GroupOperation),
 }
@@ -55,9 +60,16 @@ pub(crate) enum Operation {
 /// What some tasks end with.
 #[derive(Clone)]
 pub(crate) enum Product {
-    /// With the sender's rank in the task's group, if it has one.
-    Message(Envelope, u32),
+    Message(Completed),
     Reports(Vec<PathReport>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Completed {
+    pub envelope: Envelope,
+    /// The sender's, in the task's group if it has one.
+    pub rank: u32,
+    pub value: u64,
 }
 
 pub(crate) type Outcome = Result<Option<Product>>;
@@ -117,9 +129,14 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn new(link: Box<dyn Link>, terms: Terms, config: &Config) -> Result<Self> {
+    pub fn new(
+        link: Box<dyn Link>,
+        terms: Terms,
+        domain: Option<uet_tss::Domain>,
+        config: &Config,
+    ) -> Result<Self> {
         Ok(Self {
-            path: Datapath::new(terms.endpoint(config, &*link)?, link, config.dscp),
+            path: Datapath::new(terms.endpoint(config, &*link)?, link, config.dscp, domain),
             terms,
             tasks: FxHashMap::default(),
             last_task: TaskId::default(),
@@ -208,10 +225,13 @@ impl Engine {
             None => Err(Error::invalid(format!("peer {} is unknown: use an id from add_peer", peer.0))),
         };
         let started = match operation {
-            Operation::Send(peer, tag) => known(peer).map(|()| {
-                let message = Message::new(peer, lent.output);
-                self.send(id, peer, tag.map_or(message, |tag| message.tag(tag)));
-            }),
+            Operation::Send(message) => {
+                known(message.peer()).map(|()| self.send(id, message.with_data(lent.output)))
+            }
+            Operation::AwaitImmediate => {
+                self.path.core.await_immediate(Purpose::Task(id, Token(0)).into());
+                Ok(())
+            }
             Operation::Recv(matching) => {
                 matching.source().map_or(Ok(()), known).map(|()| self.recv(id, matching, lent.output))
             }
@@ -228,8 +248,8 @@ impl Engine {
         self.tasks.entry(id).and_modify(|task| task.work = work);
     }
 
-    fn send(&mut self, id: TaskId, to: PeerId, message: Message) {
-        self.set_work(id, Work::Send(to));
+    fn send(&mut self, id: TaskId, message: Message) {
+        self.set_work(id, Work::Send(message.peer()));
         self.path.core.send(self.path.now, Purpose::Task(id, Token(0)).into(), message);
     }
 
@@ -292,7 +312,7 @@ impl Engine {
 
     fn take_completions(&mut self) -> bool {
         let mut any = false;
-        while let Some(Completion { op, result, .. }) = self.path.core.poll_completion() {
+        while let Some(Completion { op, result, value, .. }) = self.path.core.poll_completion() {
             any = true;
             match (Purpose::from(op), result) {
                 (Purpose::Task(id, token), Ok(envelope)) => match self.tasks.get(&id) {
@@ -300,7 +320,10 @@ impl Engine {
                         let members =
                             group.and_then(|id| self.groups.get(&id)).map_or(&[][..], |group| &group.members);
                         let rank = members.iter().position(|&peer| peer == envelope.peer).unwrap_or(0);
-                        self.end(id, Ok(Some(Product::Message(envelope, rank as u32))));
+                        self.end(
+                            id,
+                            Ok(Some(Product::Message(Completed { envelope, rank: rank as u32, value }))),
+                        );
                     }
                     _ => self.advance(id, Some(token)),
                 },
@@ -388,10 +411,10 @@ impl Engine {
             return Error::invalid(error);
         };
         let kind = match error {
-            OpError::DoesNotFit { .. } | OpError::Refused(_, uet_core::wire::ReturnCode::TOO_LONG) => {
-                ErrorKind::Mismatch
-            }
-            OpError::Abandoned(_) | OpError::Refused(..) => ErrorKind::Aborted,
+            OpError::DoesNotFit { .. } | OpError::Refused(_, ReturnCode::TOO_LONG) => ErrorKind::Mismatch,
+            OpError::Abandoned(_)
+            | OpError::Refused(_, ReturnCode::CANCELLED | ReturnCode::INITIATOR_ERROR) => ErrorKind::Aborted,
+            OpError::Refused(..) => ErrorKind::Invalid,
             _ => ErrorKind::Peer,
         };
         Error::new(
@@ -403,6 +426,7 @@ impl Engine {
                 self.path.refusal()
             ),
         )
+        .with_code(if let OpError::Refused(_, code) = error { Some(code) } else { None })
     }
 }
 

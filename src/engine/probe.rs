@@ -1,7 +1,7 @@
 //! Datagrams that test the way to another rank, outside reliable delivery: UET's unreliable mode,
 //! with a payload of our own.
 
-use uet_core::wire::{Headers, Pds, PdsType, Ses, trailer};
+use uet_core::wire::{Headers, Pds, PdsType, Ses};
 
 const MAGIC: [u8; 4] = *b"ping";
 const FIELDS: usize = 28;
@@ -27,16 +27,13 @@ impl Probe {
         bytes
     }
 
-    pub fn wire_len(self) -> usize {
-        if self.is_answer { self.encode().len() + trailer::LEN } else { self.size.into() }
-    }
-
     #[inline]
     pub fn parse(datagram: &[u8]) -> Option<Self> {
         if datagram.first()? >> 3 != PdsType::UUD_REQ.0 {
             return None;
         }
-        let fields = Headers::parse(datagram).ok()?.1.first_chunk::<FIELDS>()?;
+        let fields =
+            Headers::parse(datagram).ok().filter(|it| it.0.ses == Ses::None)?.1.first_chunk::<FIELDS>()?;
         let word = |index: usize| u32::from_be_bytes(fields.as_chunks().0[index]);
         let probe = Self {
             job: word(1),

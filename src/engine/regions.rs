@@ -55,6 +55,15 @@ impl Regions {
         self.insert(Region::Own(spare.unwrap_or_else(|| vec![0; size])), len)
     }
 
+    pub fn adopt(&mut self, bytes: Vec<u8>) -> Span {
+        let len = bytes.len() as u64;
+        self.insert(Region::Own(bytes), len)
+    }
+
+    pub fn disown(&mut self, region: RegionId) -> Vec<u8> {
+        if let Some(Region::Own(bytes)) = self.regions.remove(key(region)) { bytes } else { Vec::new() }
+    }
+
     pub fn copy_of(&mut self, span: Span) -> Span {
         let copy = self.allocate(span.len);
         self.transfer(span, copy, Placement::Copy);
@@ -83,6 +92,10 @@ impl Regions {
 impl Memory for Regions {
     fn place(&mut self, to: Span, placement: Placement, bytes: &[u8]) {
         uet_collective::place(self.write(to), placement, bytes);
+    }
+
+    fn update(&mut self, span: Span, change: &mut dyn FnMut(&mut [u8])) {
+        change(self.write(span));
     }
 
     fn stash(&mut self, len: u64) -> Option<RegionId> {

@@ -5,8 +5,9 @@ use crate::{Config, Error, Result};
 use std::hash::{BuildHasher, RandomState};
 use uet_core::link::Link;
 
-/// The PDS and SES headers of a request, and the trailer.
-const OVERHEAD: usize = 16 + 44 + 4;
+/// The PDS and SES headers of a send, and what an atomic has beyond them.
+const HEADERS: usize = 16 + 44;
+const ATOMIC_HEADER: usize = 4;
 /// One segmentation-offload send, less room for an ACK to ride.
 const BURST_BYTES: usize = 65_400;
 /// The slowest round trip at which a link of known rate is still kept full.
@@ -22,22 +23,33 @@ pub(crate) struct Terms {
     /// What the peers' sockets can hold.
     peer_capacity: usize,
     senders: usize,
+    /// What a packet has beside its payload.
+    overhead: usize,
+    /// An endpoint's own place in its job. A group has none.
+    process: Option<u16>,
 }
 
 impl Terms {
     /// For a group, from the least that any of its links can do.
-    pub fn agreed(job_id: u32, ranks: usize, max_datagram: usize, capacity: usize) -> Self {
+    pub fn agreed(job_id: u32, ranks: usize, max_datagram: usize, capacity: usize, is_sealed: bool) -> Self {
+        let overhead = HEADERS + if is_sealed { uet_tss::OVERHEAD } else { uet_core::wire::trailer::LEN };
         let senders = ranks.max(2) - 1;
         let standing_credit = (capacity / 4 / senders).clamp(1, MOST_STANDING_CREDIT);
-        let payload = (max_datagram.saturating_sub(OVERHEAD) / 64 * 64).min(8192);
-        Self { job_id, payload, standing_credit, peer_capacity: capacity, senders }
+        let payload = (max_datagram.saturating_sub(overhead) / 64 * 64).min(8192);
+        Self { job_id, payload, standing_credit, peer_capacity: capacity, senders, overhead, process: None }
     }
 
     /// For an endpoint that has agreed on nothing: a payload size of the specification's, and a
     /// standing credit that a few senders can have on a stock kernel.
-    pub fn assumed(link: &dyn Link) -> Self {
-        let terms = Self::agreed(1, 3, link.max_datagram(), link.capacity());
-        Self { payload: 1 << terms.payload.max(1).ilog2(), standing_credit: 32 << 10, ..terms }
+    pub fn assumed(link: &dyn Link, config: &Config) -> Self {
+        let longest = link.max_datagram().saturating_sub(ATOMIC_HEADER);
+        let terms = Self::agreed(config.job_id, 3, longest, link.capacity(), config.key_file.is_some());
+        Self {
+            payload: 1 << terms.payload.max(1).ilog2(),
+            standing_credit: 32 << 10,
+            process: Some(config.process),
+            ..terms
+        }
     }
 
     pub fn payload(&self) -> usize {
@@ -49,16 +61,16 @@ impl Terms {
     }
 
     pub fn datagram(&self) -> usize {
-        self.payload + OVERHEAD
+        self.payload + self.overhead
     }
 
     pub fn limit(&mut self, datagram: usize, core: &mut uet_core::Endpoint) -> Result<()> {
-        self.payload = self.payload.min(datagram.saturating_sub(OVERHEAD) / 64 * 64);
+        self.payload = self.payload.min(datagram.saturating_sub(self.overhead) / 64 * 64);
         core.resize_packets(self.payload as u32, self.burst() as u16).map_err(Error::invalid)
     }
 
     fn burst(&self) -> usize {
-        (BURST_BYTES / (self.payload + OVERHEAD)).min(63)
+        (BURST_BYTES / (self.payload + self.overhead)).min(63)
     }
 
     pub fn place(&self, rank: u32, size: u32) -> uet_collective::Group {
@@ -79,7 +91,7 @@ impl Terms {
             return Err(Error::invalid("an interface's MTU is too small for UET: raise it to 576 or more"));
         }
         // Each sender may overshoot its credit by a packet.
-        let unasked = self.senders * (self.standing_credit + self.payload + OVERHEAD);
+        let unasked = self.senders * (self.standing_credit + self.payload + self.overhead);
         let mut core = uet_core::Config::default();
         core.seed = RandomState::new().hash_one(link.address());
         (core.job_id, core.initiator, core.max_peers) = (self.job_id, config.rank.unwrap_or(0), MAX_PEERS);
@@ -92,6 +104,8 @@ impl Terms {
         core.credit_pool =
             link.capacity().saturating_sub(unasked).clamp(link.capacity() / 4 + 1, 1 << 30) as u64;
         core.counts_paths = true;
+        (core.answers_other_jobs, core.process) = (self.process.is_some(), self.process.unwrap_or(0));
+        core.random_start = config.key_file.is_some();
         core.peer_timeout = config.peer_timeout.as_nanos() as u64;
         uet_core::Endpoint::new(core).map_err(Error::invalid)
     }

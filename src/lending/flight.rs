@@ -158,6 +158,21 @@ impl<T: Element> Owned<T> {
         }
     }
 
+    pub fn ends_within(&mut self, time: std::time::Duration) -> bool {
+        self.flight.wait_until(Instant::now().checked_add(time)).is_some()
+    }
+
+    #[allow(clippy::result_large_err, reason = "it is the receive itself, going on")]
+    pub fn cancel_unmatched(self) -> Result<Vec<T>, Self> {
+        let Some(Ticket { shared, task: Some(task) }) = self.flight.tickets.first() else { return Err(self) };
+        if !shared.progress().is_ok_and(|it| it.change(|engine| engine.cancel_unmatched(*task))) {
+            return Err(self);
+        }
+        drop(self.flight);
+        let [_, buffer] = self.buffers;
+        Ok(buffer)
+    }
+
     pub fn wait(mut self) -> (Outcome, [Vec<T>; 2]) {
         (self.flight.wait(), self.buffers)
     }

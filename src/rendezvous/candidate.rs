@@ -1,9 +1,9 @@
 //! Forming a group from tickets that the caller exchanges.
 
 use super::frame::{self, Parsed};
-use super::roster::{Card, Roster};
+use super::roster::{Applicant, Card};
 use super::{check_place, failure};
-use crate::{Communicator, Config, Result, links};
+use crate::{Communicator, Config, Result, key, links};
 use uet_core::link::Link;
 
 /// A rank-to-be, for a runtime that has its own way to exchange a few bytes among its processes.
@@ -18,8 +18,7 @@ use uet_core::link::Link;
 /// # Ok::<(), uet::Error>(())
 /// ```
 pub struct Candidate {
-    link: Box<dyn Link>,
-    card: Card,
+    us: Applicant,
     config: Config,
 }
 
@@ -31,16 +30,17 @@ impl Candidate {
     /// bridge nor loopback. The settings of a meeting place are not used.
     pub fn new(config: &Config) -> Result<Self> {
         config.check()?;
-        Ok(Self::on(links::open(&links::addresses(config, None)?, config)?, config))
+        Self::on(links::open(&links::addresses(config, None)?, config)?, config)
     }
 
-    pub(crate) fn on(link: Box<dyn Link>, config: &Config) -> Self {
-        Self { card: Card::new(&*link, config), link, config: config.clone() }
+    pub(crate) fn on(link: Box<dyn Link>, config: &Config) -> Result<Self> {
+        let secret = config.key_file.as_deref().map(key::read).transpose()?;
+        Ok(Self { us: Applicant::new(link, secret, config)?, config: config.clone() })
     }
 
     /// What the other ranks need to know: a few hundred opaque bytes, good for this attempt only.
     pub fn ticket(&self) -> Vec<u8> {
-        frame::encode(&self.card)
+        frame::encode(&self.us.card)
     }
 
     /// Takes every rank's ticket, in order. It blocks until the others have joined too.
@@ -53,14 +53,14 @@ impl Candidate {
             _ => Err(failure(format!("the ticket of rank {rank} is damaged, or of another version"))),
         };
         let cards = tickets.iter().map(AsRef::as_ref).enumerate().map(read).collect::<Result<Vec<Card>>>()?;
-        if cards[rank as usize] != self.card {
+        if cards[rank as usize] != self.us.card {
             return Err(failure(format!(
                 "the ticket of rank {rank} is not this one's: it is out of order, or of an earlier attempt"
             )));
         }
-        let roster = Roster::draw_up(&cards.iter().collect::<Vec<_>>(), rank == 0)?;
+        let roster = self.us.draw_up(&cards.iter().collect::<Vec<_>>(), rank == 0)?;
         self.config.rank = Some(rank);
-        Communicator::form(roster.accept(self.link, rank, size)?, &self.config, self.config.startup_timeout)
+        Communicator::form(self.us.accept(roster, rank, size)?, &self.config, self.config.startup_timeout)
     }
 }
 
@@ -70,6 +70,6 @@ fn unpadded(ticket: &[u8]) -> &[u8] {
 
 impl std::fmt::Debug for Candidate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Candidate").field("address", &self.link.address()).finish_non_exhaustive()
+        f.debug_struct("Candidate").field("address", &self.us.link.address()).finish_non_exhaustive()
     }
 }

@@ -37,8 +37,11 @@ pub(super) enum Parsed<T> {
 }
 
 pub(super) fn encode(message: &impl Serialize) -> Vec<u8> {
-    let body = serde_json::to_vec(message).expect("the messages are plain data");
-    [&MAGIC[..], &(body.len() as u32).to_be_bytes(), &crc32fast::hash(&body).to_be_bytes(), &body].concat()
+    around(&serde_json::to_vec(message).expect("the messages are plain data"))
+}
+
+pub(super) fn around(body: &[u8]) -> Vec<u8> {
+    [&MAGIC[..], &(body.len() as u32).to_be_bytes(), &crc32fast::hash(body).to_be_bytes(), body].concat()
 }
 
 /// Garbage is recognised as early as it can be, and a frame above `limit` bytes is garbage.

@@ -1,26 +1,25 @@
 //! The side of every rank but 0.
 
 use super::frame::{self, Hello, Parsed, Reply};
-use super::roster::Roster;
+use super::roster::{Applicant, Roster};
 use super::{Meeting, RETRY, failure, store};
 use crate::{ErrorKind, Result};
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
-use uet_core::link::Link;
 
 const READ_TIMEOUT: Duration = Duration::from_millis(100);
 /// Enough for the largest group's addresses.
-const LONGEST_REPLY: usize = 8 << 20;
+const LONGEST_REPLY: usize = 16 << 20;
 
 impl Meeting<'_> {
-    pub(super) fn visit(&mut self) -> Result<(Box<dyn Link>, Roster)> {
+    pub(super) fn visit(&mut self) -> Result<(Applicant, Roster)> {
         let master = self.master().map(|(host, port)| format!("rank 0 at {host}:{port}"))?;
         let (mut redirection, mut was_redirected) = (None, false);
         loop {
             let problem = match self.find_host(redirection.take()) {
                 Ok(mut stream) => {
-                    let (link, card) = self.open(stream.local_addr().ok().map(|it| it.ip()))?;
+                    let us = self.open(stream.local_addr().ok().map(|it| it.ip()))?;
                     let may_move =
                         !was_redirected && self.config.interface.is_none() && self.config.planes.is_none();
                     let hello = Hello {
@@ -28,13 +27,13 @@ impl Meeting<'_> {
                         world_size: self.size,
                         job: self.config.job.clone(),
                         may_move,
-                        card,
+                        card: us.card.clone(),
                     };
                     let sent = stream
                         .set_read_timeout(Some(READ_TIMEOUT))
                         .and_then(|()| stream.write_all(&frame::encode(&hello)));
                     match sent.ok().map(|()| self.await_reply(&mut stream, &master)).transpose()?.flatten() {
-                        Some(Reply::Roster(roster)) => return Ok((link, roster)),
+                        Some(Reply::Roster(roster)) => return Ok((us, roster)),
                         Some(Reply::Refusal(reason)) => {
                             return Err(failure(format!("rank 0 failed: {reason}")));
                         }

@@ -1,14 +1,13 @@
 //! Rank 0's side: gathering the others, whoever else connects.
 
 use super::frame::{self, Hello, Parsed, Reply};
-use super::roster::Roster;
+use super::roster::{Applicant, Roster};
 use super::{Meeting, RETRY, failure, store};
 use crate::Result;
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
-use uet_core::link::Link;
 
 const POLL: Duration = Duration::from_millis(2);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,7 +26,7 @@ struct Lobby {
 }
 
 impl Meeting<'_> {
-    pub(super) fn host(&mut self) -> Result<(Box<dyn Link>, Roster)> {
+    pub(super) fn host(&mut self) -> Result<(Applicant, Roster)> {
         let mut lobby = Lobby::default();
         let outcome = self.gather(&mut lobby).and_then(|()| self.draw_up(&lobby));
         if let strays @ 1.. = lobby.strays + lobby.strangers.len() {
@@ -123,11 +122,12 @@ impl Meeting<'_> {
         }
     }
 
-    fn draw_up(&self, lobby: &Lobby) -> Result<(Box<dyn Link>, Roster)> {
-        let (link, ours) = self.open(lobby.best_door().map(|door| door.ip()))?;
+    fn draw_up(&self, lobby: &Lobby) -> Result<(Applicant, Roster)> {
+        let us = self.open(lobby.best_door().map(|door| door.ip()))?;
         let cards: Vec<_> =
-            std::iter::once(&ours).chain(lobby.guests.values().map(|guest| &guest.1.card)).collect();
-        Ok((link, Roster::draw_up(&cards, true)?))
+            std::iter::once(&us.card).chain(lobby.guests.values().map(|guest| &guest.1.card)).collect();
+        let roster = us.draw_up(&cards, true)?;
+        Ok((us, roster))
     }
 }
 

@@ -3,6 +3,8 @@
 
 mod candidate;
 mod frame;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod guest;
 mod host;
 mod roster;
@@ -11,8 +13,8 @@ mod store;
 pub use candidate::Candidate;
 
 use crate::engine::Terms;
-use crate::{Config, Error, ErrorKind, Result, links};
-use roster::Card;
+use crate::{Config, Error, ErrorKind, Result, key, links};
+use roster::Applicant;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 use uet_collective::MAX_RANKS;
@@ -28,6 +30,7 @@ pub(crate) struct Met {
     pub link: Box<dyn Link>,
     pub addresses: Vec<Address>,
     pub terms: Terms,
+    pub domain: Option<uet_tss::Domain>,
 }
 
 /// One rank's attempt.
@@ -35,6 +38,7 @@ struct Meeting<'a> {
     config: &'a Config,
     rank: u32,
     size: u32,
+    secret: Option<uet_tss::Secret>,
     deadline: Instant,
     next_reminder: Instant,
 }
@@ -63,12 +67,19 @@ fn check_place(rank: u32, size: u32) -> Result<()> {
 pub(crate) fn meet(config: &Config) -> Result<Met> {
     let (rank, size) = (required(config.rank, "RANK")?, required(config.world_size, "WORLD_SIZE")?);
     check_place(rank, size)?;
+    let secret = config.key_file.as_deref().map(key::read).transpose()?;
     links::prepare(config)?;
     let now = Instant::now();
-    let mut meeting =
-        Meeting { config, rank, size, deadline: now + config.startup_timeout, next_reminder: now + REMINDER };
-    let (link, roster) = if rank == 0 { meeting.host() } else { meeting.visit() }?;
-    roster.accept(link, rank, size)
+    let mut meeting = Meeting {
+        config,
+        rank,
+        size,
+        secret,
+        deadline: now + config.startup_timeout,
+        next_reminder: now + REMINDER,
+    };
+    let (applicant, roster) = if rank == 0 { meeting.host() } else { meeting.visit() }?;
+    applicant.accept(roster, rank, size)
 }
 
 impl Meeting<'_> {
@@ -108,11 +119,10 @@ impl Meeting<'_> {
     }
 
     /// Opens the link, by default on `route`: the address by which the others reached us over TCP.
-    fn open(&self, route: Option<IpAddr>) -> Result<(Box<dyn Link>, Card)> {
+    fn open(&self, route: Option<IpAddr>) -> Result<Applicant> {
         let route = route.map_or(Ipv4Addr::LOCALHOST.into(), |ip| ip.to_canonical());
         let link = links::open(&links::addresses(self.config, Some(route))?, self.config)?;
-        let card = Card::new(&*link, self.config);
-        Ok((link, card))
+        Applicant::new(link, self.secret.clone(), self.config)
     }
 
     /// Fails once the time is up, and until then says now and again what is being waited for.

@@ -1,11 +1,17 @@
 //! What each rank says of itself, and the terms that follow from what all have said.
 
-use super::{Met, failure};
+use super::{Met, failure, frame};
 use crate::engine::{Terms, mix};
-use crate::{Config, Result};
+use crate::{Config, Result, key};
 use serde::{Deserialize, Serialize};
 use std::hash::{BuildHasher, RandomState};
 use uet_core::link::{Address, Link};
+
+use uet_tss::{Domain, Identity, Secret};
+
+const CARD: &str = "card";
+const ROSTER: &str = "roster";
+const SAME_KEY: &str = "copy one UET_KEY_FILE to every host";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Card {
@@ -16,22 +22,9 @@ pub(super) struct Card {
     common: Vec<String>,
     /// Fresh for each attempt, so that packets of an earlier one are foreign.
     nonce: u64,
-}
-
-impl Card {
-    pub fn new(link: &dyn Link, config: &Config) -> Self {
-        Self {
-            address: link.address().to_bytes(),
-            max_datagram: link.max_datagram(),
-            capacity: link.capacity(),
-            common: vec![
-                format!("UET_CC={}", format!("{:?}", config.congestion).to_lowercase()),
-                format!("UET_ENGINES={}", config.engines),
-                format!("UET_DPDK_ENCAP={}", if link.nature().native { "ip" } else { "udp" }),
-            ],
-            nonce: RandomState::new().hash_one(link.address()),
-        }
-    }
+    /// With a key: this rank's share of the group's own, and that it has the key.
+    salt: Option<[u8; 32]>,
+    proof: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,11 +34,51 @@ pub(super) struct Roster {
     /// The least of all ranks'.
     max_datagram: usize,
     capacity: usize,
+    salts: Vec<[u8; 32]>,
+    proof: Vec<u8>,
+}
+
+impl Card {
+    fn signed(&self) -> Vec<u8> {
+        frame::encode(&Self { proof: Vec::new(), ..self.clone() })
+    }
 }
 
 impl Roster {
+    fn signed(&self) -> Vec<u8> {
+        frame::encode(&Self { proof: Vec::new(), ..self.clone() })
+    }
+}
+
+/// A rank with its link open, before it knows the others.
+pub(super) struct Applicant {
+    pub link: Box<dyn Link>,
+    pub card: Card,
+    secret: Option<Secret>,
+}
+
+impl Applicant {
+    pub fn new(link: Box<dyn Link>, secret: Option<Secret>, config: &Config) -> Result<Self> {
+        let mut card = Card {
+            address: link.address().to_bytes(),
+            max_datagram: link.max_datagram(),
+            capacity: link.capacity(),
+            common: vec![
+                format!("UET_CC={}", format!("{:?}", config.congestion).to_lowercase()),
+                format!("UET_ENGINES={}", config.engines),
+                format!("UET_DPDK_ENCAP={}", if link.nature().native { "ip" } else { "udp" }),
+                format!("UET_KEY_FILE {}", if secret.is_some() { "set" } else { "unset" }),
+            ],
+            nonce: RandomState::new().hash_one(link.address()),
+            salt: secret.as_ref().map(|_| key::random()).transpose()?,
+            proof: Vec::new(),
+        };
+        card.proof = secret.as_ref().map(|secret| secret.prove(CARD, &card.signed())).unwrap_or_default();
+        Ok(Self { link, card, secret })
+    }
+
     /// From every rank's card, in order. `is_speaker`: this rank warns on behalf of all.
-    pub fn draw_up(cards: &[&Card], is_speaker: bool) -> Result<Self> {
+    pub fn draw_up(&self, cards: &[&Card], is_speaker: bool) -> Result<Roster> {
         let ip_of = |rank: usize| {
             let address = Address::from_bytes(&cards[rank].address);
             address
@@ -65,6 +98,13 @@ impl Roster {
                 )));
             }
         }
+        let is_stranger = |card: &&Card| {
+            self.secret.as_ref().is_some_and(|it| !it.verify(CARD, &card.signed(), &card.proof))
+        };
+        if let Some(rank) = cards.iter().position(is_stranger) {
+            let us = cards.iter().position(|card| **card == self.card).unwrap_or(0);
+            return Err(failure(format!("rank {rank} has a different key than rank {us}: {SAME_KEY}")));
+        }
         let least =
             |field: fn(&Card) -> usize| cards.iter().map(|card| field(card)).fold(1 << 30, usize::min);
         let (max_datagram, capacity) = (least(|card| card.max_datagram), least(|card| card.capacity));
@@ -74,28 +114,42 @@ impl Roster {
             );
         }
         let job_id = (cards.iter().fold(0, |digest, card| mix(digest, card.nonce)) >> 40) as u32;
-        Ok(Self {
+        let mut roster = Roster {
             job_id,
             addresses: cards.iter().map(|card| card.address.clone()).collect(),
             max_datagram,
             capacity,
-        })
+            salts: cards.iter().filter_map(|card| card.salt).collect(),
+            proof: Vec::new(),
+        };
+        roster.proof =
+            self.secret.as_ref().map(|secret| secret.prove(ROSTER, &roster.signed())).unwrap_or_default();
+        Ok(roster)
     }
 
-    pub fn accept(self, link: Box<dyn Link>, rank: u32, size: u32) -> Result<Met> {
+    /// Checks rank 0's roster, and takes this rank's place in it.
+    pub fn accept(self, roster: Roster, rank: u32, size: u32) -> Result<Met> {
+        let Self { link, card, secret } = self;
         let addresses: Option<Vec<_>> =
-            self.addresses.iter().map(|bytes| Address::from_bytes(bytes)).collect();
+            roster.addresses.iter().map(|bytes| Address::from_bytes(bytes)).collect();
         let addresses =
             addresses.filter(|all| all.len() == size as usize && all[rank as usize] == link.address());
         let addresses = addresses.ok_or_else(|| {
             failure("rank 0 sent a list of addresses that is not this group's: check MASTER_PORT")
         })?;
-        let terms = Terms::agreed(
-            self.job_id,
-            size as usize,
-            self.max_datagram.min(link.max_datagram()),
-            self.capacity,
-        );
-        Ok(Met { rank, link, addresses, terms })
+        // Our own salt makes the key new, whoever has replayed what.
+        let is_fresh = roster.salts.get(rank as usize) == card.salt.as_ref();
+        if secret
+            .as_ref()
+            .is_some_and(|secret| !(is_fresh && secret.verify(ROSTER, &roster.signed(), &roster.proof)))
+        {
+            return Err(failure(format!("rank 0 does not have the key of rank {rank}: {SAME_KEY}")));
+        }
+        let domain = secret.map(|secret| {
+            Domain::new(secret.domain_key(roster.salts.as_flattened()), Identity::of_rank(rank))
+        });
+        let longest = roster.max_datagram.min(link.max_datagram());
+        let terms = Terms::agreed(roster.job_id, size as usize, longest, roster.capacity, domain.is_some());
+        Ok(Met { rank, link, addresses, terms, domain })
     }
 }

@@ -4,10 +4,12 @@
 
 mod dice;
 mod memory;
+mod model;
 mod network;
 
 pub use dice::Dice;
 pub use memory::CheckedMemory;
+pub use model::Model;
 pub use network::{Fate, Faults, Host, LATENCY, Network, Packet};
 
 use uet_core::{Config, Congestion};

@@ -41,6 +41,12 @@ impl Memory for CheckedMemory {
         self.placed += to.len;
     }
 
+    fn update(&mut self, span: Span, change: &mut dyn FnMut(&mut [u8])) {
+        change(
+            &mut self.regions.get_mut(&span.region).expect("a region was used after its end")[span.range()],
+        );
+    }
+
     fn stash(&mut self, len: u64) -> Option<RegionId> {
         self.stashed += len;
         self.peak_stashed = self.peak_stashed.max(self.stashed);

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use uet_core::wire::trailer::Encapsulation;
 use uet_core::wire::{Headers, Pds};
 use uet_core::{
-    Arrival, Class, Config, Counters, Endpoint, Envelope, Matching, Message, Nanos, OpError, OpId, PeerId,
-    Placement, RegionId, Span, Trim,
+    Access, Arrival, Class, Config, Counters, Endpoint, Envelope, Matching, Message, Nanos, OpError, OpId,
+    PeerId, Placement, RegionId, Span, Trim,
 };
 
 /// The delay of every path, one way.
@@ -86,6 +86,7 @@ pub struct Host {
     pub memory: CheckedMemory,
     ended: HashMap<OpId, (Result<Envelope, OpError>, Vec<u8>)>,
     open: HashMap<OpId, RegionId>,
+    values: HashMap<OpId, u64>,
 }
 
 impl Host {
@@ -94,7 +95,13 @@ impl Host {
         let mut config = config.clone();
         config.seed = seed;
         let endpoint = Endpoint::new(config).expect("a test's settings are valid");
-        Self { endpoint, memory: CheckedMemory::default(), ended: HashMap::new(), open: HashMap::new() }
+        Self {
+            endpoint,
+            memory: CheckedMemory::default(),
+            ended: HashMap::new(),
+            open: HashMap::new(),
+            values: HashMap::new(),
+        }
     }
 
     /// Takes back the memory of ended operations, so that any later use of it panics.
@@ -103,6 +110,7 @@ impl Host {
             && let Some(completion) = self.endpoint.poll_completion()
         {
             let region = self.open.remove(&completion.op).expect("an operation completes once");
+            self.values.insert(completion.op, completion.value);
             self.ended.insert(completion.op, (completion.result, self.memory.take(region)));
         }
     }
@@ -161,9 +169,33 @@ impl Network {
         bytes: Vec<u8>,
         shape: impl FnOnce(Message) -> Message,
     ) -> OpId {
+        self.start(from, bytes, |span| shape(Message::new(PeerId(to as u32), span)))
+    }
+
+    /// Starts whatever `make` makes of a buffer with these bytes.
+    pub fn start(&mut self, from: usize, bytes: Vec<u8>, make: impl FnOnce(Span) -> Message) -> OpId {
         let (op, span) = self.lend(from, bytes);
-        self.hosts[from].endpoint.send(self.now, op, shape(Message::new(PeerId(to as u32), span)));
+        self.hosts[from].endpoint.send(self.now, op, make(span));
         op
+    }
+
+    /// Registers a region with these bytes. Returns it and its key.
+    pub fn register(&mut self, host: usize, bytes: Vec<u8>, access: Access) -> (Span, u64) {
+        let Host { endpoint, memory, .. } = &mut self.hosts[host];
+        let span = memory.lend(bytes);
+        (span, endpoint.register(span, access, self.dice.below(u64::MAX)).expect("a test's index is valid"))
+    }
+
+    /// Starts waiting for a write with immediate data.
+    pub fn await_immediate(&mut self, host: usize) -> OpId {
+        let op = self.lend(host, Vec::new()).0;
+        self.hosts[host].endpoint.await_immediate(op);
+        op
+    }
+
+    /// The value that an operation ended with.
+    pub fn value(&self, op: OpId) -> u64 {
+        *self.hosts.iter().find_map(|host| host.values.get(&op)).expect("it has ended")
     }
 
     /// Posts a receive into `bytes`.

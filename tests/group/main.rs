@@ -3,11 +3,13 @@
 mod asynchronous;
 mod collectives;
 mod disagreement;
+mod encryption;
 mod endpoint;
 mod engines;
 mod exactness;
 mod failure;
 mod groups;
+mod remote;
 mod start_up;
 #[path = "../support/mod.rs"]
 mod support;

@@ -69,3 +69,13 @@ pub fn assert_says(error: &uet::Error, kind: uet::ErrorKind, words: &[&str]) {
     let text = error.to_string();
     assert!(error.kind() == kind && words.iter().all(|word| text.contains(word)), "{error:?}");
 }
+
+/// The source and payload of each datagram in a capture of IPv4.
+pub fn captured(path: &std::path::Path) -> Vec<(std::net::SocketAddr, Vec<u8>)> {
+    let mut reader = pcap_file::pcap::PcapReader::new(std::fs::File::open(path).unwrap()).unwrap();
+    let datagram = |ip: &[u8]| {
+        let source = ([ip[12], ip[13], ip[14], ip[15]], u16::from_be_bytes([ip[20], ip[21]]));
+        (source.into(), ip[28..].to_vec())
+    };
+    std::iter::from_fn(|| reader.next_packet().map(|packet| datagram(packet.unwrap().data()))).collect()
+}

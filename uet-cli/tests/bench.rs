@@ -127,3 +127,27 @@ fn a_capture_decodes_with_every_crc_right() {
         assert!(requests.count() as u64 >= counter(result, "data_packets"));
     }
 }
+
+#[test]
+fn the_benchmarks_between_endpoints_are_exact_in_each_of_their_modes() {
+    for (benchmark, modes) in [
+        ("write", "rud rod rudi"),
+        ("read", "rud rod rudi"),
+        ("send", "rud rod"),
+        ("pingpong", "rud rod uud"),
+    ] {
+        for mode in modes.split(' ') {
+            let mut command =
+                uet(&format!("bench {benchmark} --local 2 --mode {mode} --json --sizes 0,1000,300000 -n 20"));
+            let lines = run(command.env("UET_IMPAIR", "loss=3%,dup=3%"), 0).json();
+            assert!(
+                lines.len() == if mode == "uud" { 2 } else { 3 }
+                    && lines.iter().all(|it| it["verified"] == true),
+                "{lines:?}"
+            );
+        }
+    }
+    for wrong in ["send --mode rudi", "write --mode uud", "allreduce --mode rod"] {
+        assert!(run(&mut uet(&format!("bench {wrong} --local 2")), 2).stderr.contains("--mode"));
+    }
+}

@@ -77,8 +77,14 @@ impl std::str::FromStr for Spraying {
 pub struct Config {
     /// Seeds PDC ids, first PSNs and path choice. A restarted endpoint needs a new one.
     pub seed: u64,
-    /// The job, in 24 bits. Requests of any other are dropped.
+    /// The job, in 24 bits.
     pub job_id: u32,
+    /// Answer other jobs' requests, if only with an error. Otherwise they are dropped, as an earlier attempt's.
+    pub answers_other_jobs: bool,
+    /// The process that this endpoint is in its job, in 12 bits.
+    pub process: u16,
+    /// Make each initiator start at a PSN of our choosing. It costs a round trip, and defeats replayed SYNs under TSS.
+    pub random_start: bool,
     /// This endpoint's identity in the messages it sends, such as its rank.
     pub initiator: u32,
     /// Payload bytes in a full packet: a multiple of 64, up to 8,192.
@@ -130,6 +136,9 @@ impl Default for Config {
             payload_size: 4096,
             entropies: 32,
             max_burst: 15,
+            answers_other_jobs: false,
+            process: 0,
+            random_start: false,
             sprays_packets: false,
             congestion: Congestion::Both,
             spraying: Spraying::Adaptive,
@@ -181,6 +190,7 @@ impl Config {
         let fabric = |holds: fn(Fabric) -> bool| self.fabric.is_none_or(holds);
         let checks = [
             (self.job_id < 1 << 24, "job_id", "below 2^24"),
+            (self.process < 1 << 12, "process", "below 4096"),
             (payload, "payload_size", "a multiple of 64 from 64 to 8192"),
             ((1..=4096).contains(&self.entropies), "entropies", "from 1 to 4096"),
             (self.max_burst > 0, "max_burst", "at least 1"),

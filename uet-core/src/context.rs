@@ -2,7 +2,7 @@
 
 use crate::congestion::{Grants, Intake};
 use crate::profile::{Sizes, Tuning};
-use crate::ses::{Events, Inbox};
+use crate::ses::{Events, Inbox, Regions, Signals};
 use crate::{Config, Counters, Nanos, Transmit};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
@@ -19,6 +19,8 @@ pub(crate) struct Context {
     pub sizes: Sizes,
     pub counters: Counters,
     pub inbox: Inbox,
+    pub regions: Regions,
+    pub signals: Signals,
     pub events: Events,
     pub grants: Grants,
     pub intake: Intake,
@@ -37,6 +39,8 @@ impl Context {
             sizes: Sizes::new(&config),
             counters: Counters::default(),
             inbox: Inbox::new(&config),
+            regions: Regions::default(),
+            signals: Signals::default(),
             events: Events::default(),
             grants: Grants::new(&config),
             intake: Intake::default(),

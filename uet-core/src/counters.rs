@@ -92,7 +92,7 @@ counters! {
     stashed,
     /// Messages left with their sender because they could not be stashed.
     deferred,
-    /// Requests refused for lack of room to remember them.
+    /// Requests refused for lack of room to remember them, and datagrams for lack of a receive.
     refused,
     /// Packets dropped because they break the format.
     malformed,
@@ -100,8 +100,14 @@ counters! {
     foreign,
     /// Packets dropped because they belong to no open PDC, or lie outside its window.
     stale,
-    /// Packets dropped because their delivery mode is not implemented.
+    /// Packets dropped because they are encrypted and there is no key.
     unsupported,
+    /// Packets dropped because they were altered, forged, or sealed with another key or none.
+    unauthentic,
+    /// Authentic packets dropped because they had come before.
+    replays,
+    /// Requests dropped on an ordered PDC because one before them is missing.
+    out_of_order,
     /// PDCs opened by this endpoint.
     pdcs_opened,
     /// Those of them that were closed in good order.

@@ -5,19 +5,20 @@ use crate::op::LAST_QUEUE;
 use crate::packet::NOMINAL_OVERHEAD;
 use crate::peer::Peer;
 use crate::profile::Sizes;
+use crate::ses::Outgoing;
 use crate::timers::Timers;
+use crate::uud::Datagrams;
 use crate::wire::trailer::Encapsulation;
 use crate::wire::{Headers, Pds};
 use crate::{
-    Arrival, Completion, Config, ConfigError, Counters, Envelope, Matching, Memory, Message, Nanos, OpError,
-    OpId, PeerId, PeerReport, Placement, Span, Transmit, Trim,
+    Access, Arrival, Completion, Config, ConfigError, Counters, Delivery, Envelope, Matching, Memory,
+    Message, Nanos, OpError, OpId, PeerId, PeerReport, Placement, RegionId, Span, Transmit, Trim,
 };
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
 const TOO_MANY_PEERS: OpError = OpError::Limit("too many peers: raise max_peers");
 const NO_SUCH_QUEUE: OpError = OpError::Limit("queues are numbered from 0 to 4095");
-const TOO_LONG: OpError = OpError::Limit("a message must be shorter than 4 GiB: split it");
 /// No IP packet is longer.
 const LONGEST_PACKET: usize = 65_535;
 
@@ -53,29 +54,77 @@ pub struct Endpoint {
     with_feedback: Line,
     with_data: Line,
     timers: Timers,
+    datagrams: Datagrams,
 }
 
 impl Endpoint {
     /// Makes an endpoint with no peers. Their state is made on first use.
     pub fn new(config: Config) -> Result<Self, ConfigError> {
         config.check()?;
-        let (peers, slots, touched, with_feedback, with_data, timers) = <_>::default();
-        Ok(Self { cx: Context::new(config), peers, slots, touched, with_feedback, with_data, timers })
+        let (peers, slots, touched, with_feedback, with_data, timers, datagrams) = <_>::default();
+        Ok(Self {
+            cx: Context::new(config),
+            peers,
+            slots,
+            touched,
+            with_feedback,
+            with_data,
+            timers,
+            datagrams,
+        })
     }
 
-    /// Starts a send. It completes once the peer has placed or stashed every byte.
+    /// Starts a send, or an operation on a peer's memory. It completes once the peer has placed or stashed every
+    /// byte, or a read has all of its own.
     pub fn send(&mut self, now: Nanos, op: OpId, message: Message) {
         self.cx.advance(now);
         let message = message.initiator(message.initiator.unwrap_or(self.cx.config.initiator));
-        let checked = match u32::try_from(message.data.len) {
-            Err(_) => Err(TOO_LONG),
-            Ok(_) if message.queue > LAST_QUEUE => Err(NO_SUCH_QUEUE),
-            Ok(len) => self.watch(message.to).map(|slot| (slot, len)),
-        };
-        match checked {
-            Ok((slot, len)) => self.peers[slot].sender.send(op, &message, len, &self.cx),
-            Err(error) => self.cx.events.complete(op, Err(error)),
+        let checked =
+            message.check(self.cx.sizes.payload).and_then(|len| Ok((self.watch(message.to.peer)?, len)));
+        match (checked, message.to.delivery) {
+            (Ok((_, len)), Delivery::Uud) => self.datagrams.push(Outgoing::new(op, &message, len, 0)),
+            (Ok((slot, len)), Delivery::Rudi) => {
+                self.peers[slot].send_idempotent(Outgoing::new(op, &message, len, 0), &mut self.cx)
+            }
+            (Ok((slot, len)), _) => self.peers[slot].sender.send(op, &message, len, &self.cx),
+            (Err(error), _) => self.cx.events.complete(op, Err(error)),
         }
+    }
+
+    /// Opens `span` to peers that have the key, which is returned. Its 48 secret bits should be random.
+    pub fn register(&mut self, span: Span, access: Access, secret: u64) -> Result<u64, OpError> {
+        if access.index > LAST_QUEUE {
+            Err(NO_SUCH_QUEUE)
+        } else {
+            Ok(self.cx.regions.add(span, access, secret))
+        }
+    }
+
+    /// Closes every span of `region`, which the endpoint never names again. Operations under way there fail.
+    pub fn deregister(&mut self, region: RegionId) {
+        self.cx.regions.remove(region);
+        self.cx.replies.retain(|reply| reply.payload.is_none_or(|span| span.region != region));
+        self.peers.iter_mut().for_each(|peer| peer.sender.revoke(region));
+    }
+
+    /// Waits for a write with immediate data to have landed in any region.
+    pub fn await_immediate(&mut self, op: OpId) {
+        self.cx.signals.post(op, &mut self.cx.events);
+    }
+
+    /// The message that a receive would take now.
+    pub fn peek(&self, matching: Matching) -> Option<Envelope> {
+        self.cx.inbox.peek(&matching)
+    }
+
+    /// The same, and sets it aside: only a receive with the matching that is returned takes it.
+    pub fn claim(&mut self, matching: Matching) -> Option<(Envelope, Matching)> {
+        self.cx.inbox.claim(matching)
+    }
+
+    /// Cancels a receive unless a message has matched it, so that none is lost. Returns whether it did.
+    pub fn cancel_unmatched(&mut self, op: OpId) -> bool {
+        self.cx.inbox.cancel_unmatched(op, &mut self.cx.events)
     }
 
     /// Posts a receive for one message of at most `span.len` bytes.
@@ -106,8 +155,10 @@ impl Endpoint {
     pub fn cancel(&mut self, now: Nanos, mut chosen: impl FnMut(OpId) -> bool, memory: &mut impl Memory) {
         self.cx.advance(now);
         self.cx.inbox.cancel(&mut chosen, memory, &mut self.cx.events);
+        self.cx.signals.cancel(&mut chosen, &mut self.cx.events);
+        self.datagrams.cancel(&mut chosen, &mut self.cx);
         for (slot, peer) in self.peers.iter_mut().enumerate() {
-            peer.sender.cancel(&mut chosen, &mut self.cx);
+            peer.cancel(&mut chosen, &mut self.cx);
             self.touched.join(slot);
         }
     }
@@ -125,7 +176,7 @@ impl Endpoint {
         match wrapping.open(bytes) {
             Some(packet) => self.handle_packet(now, Arrival { trim: None, ..arrival }, packet, memory),
             None if arrival.trim.is_some() => self.handle_packet(now, arrival, bytes, memory),
-            None => self.cx.counters.crc_errors += 1,
+            None => self.count_damaged(),
         }
     }
 
@@ -166,9 +217,7 @@ impl Endpoint {
             pacer.on_data(self.cx.now, arrival.marked, Some(trim));
         }
         match (Pds::parse(bytes), self.touch(arrival.peer)) {
-            (Ok(Pds::Request(request)), Some(slot)) => {
-                self.peers[slot].receiver.on_trimmed(arrival, trim, &request, &mut self.cx)
-            }
+            (Ok(pds), Some(slot)) => self.peers[slot].on_trimmed(arrival, trim, &pds, &mut self.cx),
             (Ok(_), _) => self.cx.counters.stale += 1,
             (Err(_), _) => self.cx.counters.malformed += 1,
         }
@@ -177,6 +226,16 @@ impl Endpoint {
     /// Counts a datagram that the driver dropped because it comes from no known peer.
     pub fn count_foreign(&mut self) {
         self.cx.counters.foreign += 1;
+    }
+
+    /// Counts one whose trailer the driver found wrong.
+    pub fn count_damaged(&mut self) {
+        self.cx.counters.crc_errors += 1;
+    }
+
+    /// Counts one that the driver dropped because TSS refused it: as a replay, or else as unauthentic.
+    pub fn count_rejected(&mut self, is_replay: bool) {
+        *if is_replay { &mut self.cx.counters.replays } else { &mut self.cx.counters.unauthentic } += 1;
     }
 
     /// Acts on the deadlines that have passed. Hand over waiting packets first, or a pause of this
@@ -205,6 +264,7 @@ impl Endpoint {
         let before = out.len();
         let replies = budget.min(self.cx.replies.len());
         out.extend(self.cx.replies.drain(..replies));
+        out.extend(std::iter::from_fn(|| self.datagrams.transmit(&mut self.cx)).take(budget - replies));
         while budget > 0 && out.len() == before {
             let Some(slot) = self.with_feedback.next().or_else(|| self.with_data.next()) else { break };
             self.peers[slot].transmit(budget, out, &mut self.cx);
@@ -225,7 +285,7 @@ impl Endpoint {
 
     /// Each unfinished operation that depends on one peer, with that peer.
     pub fn awaited(&self) -> impl Iterator<Item = (OpId, PeerId)> {
-        self.cx.inbox.operations().chain(self.peers.iter().flat_map(|peer| peer.sender.operations()))
+        self.cx.inbox.operations().chain(self.peers.iter().flat_map(Peer::operations))
     }
 
     /// Every peer that has been in touch, or been sent to.
@@ -253,8 +313,7 @@ impl Endpoint {
     /// Whether no PDC is open in either direction and nothing waits to be sent, so that leaving
     /// now harms nobody.
     pub fn is_closed(&self) -> bool {
-        self.cx.replies.is_empty()
-            && self.peers.iter().all(|peer| peer.sender.is_closed() && peer.receiver.is_closed())
+        self.cx.replies.is_empty() && self.datagrams.is_empty() && self.peers.iter().all(Peer::is_closed)
     }
 
     /// Running totals.
@@ -306,11 +365,11 @@ impl Endpoint {
         }
         while let Some(slot) = self.touched.next() {
             let peer = &mut self.peers[slot];
-            peer.sender.settle(cx);
+            peer.settle(cx);
             if peer.receiver.has_urgent_feedback(cx) {
                 self.with_feedback.join(slot);
             }
-            if peer.sender.can_send(cx.now) {
+            if peer.can_send(cx) {
                 self.with_data.join(slot);
             }
             if let Some(deadline) = peer.deadline(cx) {

@@ -28,9 +28,12 @@ mod pds;
 mod peer;
 mod profile;
 mod receiver;
+mod remote;
+mod rudi;
 mod sender;
 mod ses;
 mod timers;
+mod uud;
 pub mod wire;
 
 pub use config::{Config, ConfigError, Congestion, Spraying};
@@ -40,6 +43,7 @@ pub use memory::{DType, Memory, Placement, ReduceOp, RegionId, Span};
 pub use op::{Completion, Envelope, Matching, Message, OpError, OpId, PeerId};
 pub use packet::{Arrival, Class, Transmit, Trim};
 pub use profile::Fabric;
+pub use remote::{Access, AtomicOp, Delivery, Remote, Target};
 
 /// A time on the driver's clock, or a length of time, in nanoseconds.
 pub type Nanos = u64;

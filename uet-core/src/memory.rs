@@ -107,11 +107,14 @@ impl Placement {
 }
 
 /// The driver's memory. The endpoint asks only for spans inside a receive that has not completed,
-/// or inside a stash that it has not released.
+/// a stash that it has not released, or a region that is registered.
 pub trait Memory {
     /// Copies or reduces `bytes` into `to`. They have the same length, unless the driver left the
     /// payload out of the packet.
     fn place(&mut self, to: Span, placement: Placement, bytes: &[u8]);
+
+    /// Lets `change` read and write a span of a registered region. A driver that registers none need not.
+    fn update(&mut self, _span: Span, _change: &mut dyn FnMut(&mut [u8])) {}
 
     /// Lends `len` bytes for a message that no receive matches yet, or declines.
     fn stash(&mut self, len: u64) -> Option<RegionId>;
@@ -121,4 +124,30 @@ pub trait Memory {
 
     /// Takes `stash` back.
     fn release(&mut self, stash: RegionId);
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// For code that must touch none.
+    pub struct NoMemory;
+
+    impl Memory for NoMemory {
+        fn place(&mut self, _: Span, _: Placement, _: &[u8]) {
+            unreachable!()
+        }
+
+        fn stash(&mut self, _: u64) -> Option<RegionId> {
+            None
+        }
+
+        fn unstash(&mut self, _: RegionId, _: Span, _: Placement) {
+            unreachable!()
+        }
+
+        fn release(&mut self, _: RegionId) {
+            unreachable!()
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Operations: what a caller asks for, and how each ends.
 
-use crate::Span;
 use crate::wire::{NackCode, ReturnCode};
+use crate::{AtomicOp, DType, Delivery, RegionId, Remote, Span, Target};
 
 /// A remote endpoint, numbered by the driver, which alone knows addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,14 +14,24 @@ pub struct OpId(pub u64);
 /// The highest queue number: `ses.resource_index` has 12 bits.
 pub(crate) const LAST_QUEUE: u16 = 0xFFF;
 
-/// A message to send.
+/// What a message does at its target. Offsets are into the region whose key is the message's tag.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Action {
+    Send,
+    Write { offset: u64, immediate: Option<u64> },
+    Read { offset: u64 },
+    Atomic { offset: u64, op: AtomicOp, dtype: DType },
+    Fetch { offset: u64, op: AtomicOp, dtype: DType, operand: u64, compare: u64 },
+}
+
+/// A message to send, or an operation on a peer's memory.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Message {
-    pub(crate) to: PeerId,
+    pub(crate) to: Target,
+    pub(crate) action: Action,
     pub(crate) data: Span,
     pub(crate) tag: Option<u64>,
-    pub(crate) queue: u16,
     pub(crate) initiator: Option<u32>,
     pub(crate) lazy: bool,
     pub(crate) urgent: bool,
@@ -29,8 +39,77 @@ pub struct Message {
 
 impl Message {
     /// An untagged message of less than 4 GiB. `data` must stay unchanged until the send completes.
-    pub fn new(to: PeerId, data: Span) -> Self {
-        Self { to, data, tag: None, queue: 0, initiator: None, lazy: false, urgent: false }
+    pub fn new(to: impl Into<Target>, data: Span) -> Self {
+        Self {
+            to: to.into(),
+            action: Action::Send,
+            data,
+            tag: None,
+            initiator: None,
+            lazy: false,
+            urgent: false,
+        }
+    }
+
+    fn on(at: Remote, action: Action, data: Span) -> Self {
+        Self { action, tag: Some(at.key), ..Self::new(at.target, data) }
+    }
+
+    /// A write. With `immediate`, the target hears of it once all of it has landed.
+    pub fn write(at: Remote, data: Span, immediate: Option<u64>) -> Self {
+        Self::on(at, Action::Write { offset: at.offset, immediate }, data)
+    }
+
+    /// A read that fills `into`.
+    pub fn read(at: Remote, into: Span) -> Self {
+        Self::on(at, Action::Read { offset: at.offset }, into)
+    }
+
+    /// Applies `op` to an array, atomically for each element. The operands are big-endian.
+    pub fn atomic(at: Remote, op: AtomicOp, dtype: DType, operands: Span) -> Self {
+        Self::on(at, Action::Atomic { offset: at.offset, op, dtype }, operands)
+    }
+
+    /// Applies `op` to one element, given as bits. [`Completion::value`] is what it was before.
+    pub fn fetch(at: Remote, op: AtomicOp, dtype: DType, operand: u64, compare: u64) -> Self {
+        Self::on(
+            at,
+            Action::Fetch { offset: at.offset, op, dtype, operand, compare },
+            Span::new(RegionId(0), 0),
+        )
+    }
+
+    /// The same with another buffer, for a driver that is lent it later.
+    pub fn with_data(self, data: Span) -> Self {
+        Self { data, ..self }
+    }
+
+    /// The peer that it is for.
+    pub fn peer(&self) -> PeerId {
+        self.to.peer
+    }
+
+    /// Its length, if it can be sent.
+    pub(crate) fn check(&self, payload_size: u32) -> Result<u32, OpError> {
+        let Target { delivery, job, process, index, .. } = self.to;
+        let len = u32::try_from(self.data.len)
+            .map_err(|_| OpError::Limit("a message must be shorter than 4 GiB: split it"))?;
+        Err(OpError::Limit(match (delivery, self.action) {
+            _ if index > LAST_QUEUE => "queues are numbered from 0 to 4095",
+            _ if process > 0xFFF || job.is_some_and(|job| job >= 1 << 24) => {
+                "a process must be below 4096, and a job below 2^24"
+            }
+            (_, Action::Atomic { op, .. }) if op.compares() || op == AtomicOp::Read => {
+                "that atomic takes one element: fetch with it"
+            }
+            (Delivery::Rud | Delivery::Rod, _)
+            | (Delivery::Rudi, Action::Write { immediate: None, .. } | Action::Read { .. }) => {
+                return Ok(len);
+            }
+            (Delivery::Rudi, _) => "RUDI carries only plain writes and reads: use RUD",
+            (Delivery::Uud, Action::Send) if self.tag.is_none() && len <= payload_size => return Ok(len),
+            (Delivery::Uud, _) => "UUD carries only untagged messages of one packet: use RUD",
+        }))
     }
 
     /// Makes it a tagged message.
@@ -40,7 +119,7 @@ impl Message {
 
     /// Addresses one of the peer's 4,096 queues. A message matches only receives on its own.
     pub fn queue(self, queue: u16) -> Self {
-        Self { queue, ..self }
+        Self { to: self.to.index(queue), ..self }
     }
 
     /// Names its sender otherwise than [`Config::initiator`](crate::Config::initiator) does.
@@ -64,16 +143,18 @@ impl Message {
 #[must_use]
 pub struct Matching {
     pub(crate) source: Option<PeerId>,
-    tag: Option<u64>,
-    ignored: u64,
+    pub(crate) tag: Option<u64>,
+    pub(crate) ignored: u64,
     pub(crate) queue: u16,
     pub(crate) any_order: bool,
+    /// It takes only the message that was claimed under this number. Otherwise it is 0.
+    pub(crate) claim: u64,
 }
 
 impl Matching {
     /// Untagged messages from any peer.
     pub fn untagged() -> Self {
-        Self { source: None, tag: None, ignored: 0, queue: 0, any_order: false }
+        Self { source: None, tag: None, ignored: 0, queue: 0, any_order: false, claim: 0 }
     }
 
     /// Messages with this tag from any peer.
@@ -123,7 +204,7 @@ pub struct Envelope {
     pub peer: PeerId,
     /// Its queue.
     pub queue: u16,
-    /// Its tag, if it has one.
+    /// Its tag, if it has one; or the key of the region that it is for.
     pub tag: Option<u64>,
     /// What its sender calls itself.
     pub initiator: u32,
@@ -139,6 +220,8 @@ pub struct Completion {
     pub op: OpId,
     /// The message that was sent or received. After an error a receive's span may be partly written.
     pub result: Result<Envelope, OpError>,
+    /// The bits that an atomic fetched, or a write's immediate data. Otherwise it is 0.
+    pub value: u64,
 }
 
 /// Why an operation failed.
@@ -155,7 +238,7 @@ pub enum OpError {
     #[error("the peer dropped the connection ({1}): it restarted, or took this process for dead")]
     Reset(PeerId, NackCode),
     /// The peer answered a send with an error.
-    #[error("the peer refused the message ({1}): check that its receive is posted and large enough")]
+    #[error("the peer refused the operation ({1}): {remedy}", remedy = remedy(*.1))]
     Refused(PeerId, ReturnCode),
     /// The sender abandoned the message that this receive had matched, or sent it inconsistently.
     #[error("the peer abandoned its message before the end: see its log for the cause")]
@@ -176,6 +259,27 @@ pub enum OpError {
     /// The caller cancelled it.
     #[error("the operation was cancelled")]
     Cancelled,
+}
+
+fn remedy(code: ReturnCode) -> &'static str {
+    match code {
+        ReturnCode::BAD_JOB_ID | ReturnCode::BAD_PID => "it is another job or process",
+        ReturnCode::BAD_INDEX | ReturnCode::BAD_MKEY => {
+            "check the key and the index, and that the region is still registered"
+        }
+        ReturnCode::PERM_VIOLATION | ReturnCode::OP_VIOLATION => {
+            "its access does not allow this job, operation or mode"
+        }
+        ReturnCode::BAD_ADDR => "check the offset and the length against the region's",
+        ReturnCode::AMO_UNALIGNED => "the offset must be a multiple of the element's size",
+        ReturnCode::AMO_UNSUPPORTED_OP
+        | ReturnCode::AMO_UNSUPPORTED_DT
+        | ReturnCode::AMO_UNSUPPORTED_SIZE => "use another atomic or type",
+        ReturnCode::UNSUPPORTED_OP | ReturnCode::UNSUPPORTED_SIZE => {
+            "use another operation, or the same MTU on both ends"
+        }
+        _ => "check that its receive is posted and large enough",
+    }
 }
 
 impl OpError {

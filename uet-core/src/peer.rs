@@ -3,11 +3,12 @@
 use crate::context::Context;
 use crate::liveness::{Health, Liveness};
 use crate::packet::NOMINAL_OVERHEAD;
-use crate::receiver::Receiver;
+use crate::receiver::{Cargo, Receiver};
+use crate::rudi::{self, RudiSender};
 use crate::sender::Sender;
-use crate::ses::Piece;
-use crate::wire::{ControlType, Headers, Pds, Ses};
-use crate::{Arrival, Memory, Nanos, OpError, PeerId, Transmit, earliest};
+use crate::ses::{Outgoing, Piece, take_datagram};
+use crate::wire::{ControlType, Headers, NackCode, Pds, ResponseFormat, Rudi, Ses};
+use crate::{Arrival, Memory, Nanos, OpError, OpId, PeerId, Transmit, Trim, earliest};
 
 /// A burst that one system call can carry has no packet longer than this among its riders.
 const LONGEST_RIDER: usize = 32 + 12 + 4;
@@ -17,11 +18,18 @@ pub(crate) struct Peer {
     pub sender: Sender,
     pub receiver: Receiver,
     pub liveness: Liveness,
+    rudi: Option<Box<RudiSender>>,
 }
 
 impl Peer {
     pub fn new(id: PeerId, cx: &mut Context) -> Self {
-        Self { id, sender: Sender::new(id, cx), receiver: Receiver::default(), liveness: Liveness::default() }
+        Self {
+            id,
+            sender: Sender::new(id, cx),
+            receiver: Receiver::default(),
+            liveness: Liveness::default(),
+            rudi: None,
+        }
     }
 
     /// `len` counts the headers and the payload.
@@ -32,10 +40,14 @@ impl Peer {
         memory: &mut impl Memory,
         cx: &mut Context,
     ) {
+        let size = len + NOMINAL_OVERHEAD;
         match (&headers.pds, &headers.ses) {
-            (Pds::Request(request), Ses::Request(header)) => {
+            (
+                pds @ (Pds::Request(_) | Pds::Rudi(Rudi { response: false, .. }) | Pds::Uud),
+                Ses::Request(header),
+            ) => {
                 let piece = Piece { header, bytes: payload, len: payload.len() as u32 + arrival.elided };
-                if header.job_id != cx.config.job_id {
+                if header.job_id != cx.config.job_id && !cx.config.answers_other_jobs {
                     cx.counters.foreign += 1;
                     return;
                 }
@@ -43,20 +55,53 @@ impl Peer {
                     cx.counters.malformed += 1;
                     return;
                 }
-                let packet = (request, &piece, len + NOMINAL_OVERHEAD);
-                self.receiver.on_request(arrival, packet, |tokens| self.sender.restart(tokens), memory, cx);
-                self.liveness.watch(cx.now, cx.config.peer_timeout);
+                match pds {
+                    Pds::Request(request) => {
+                        self.receiver.on_request(
+                            arrival,
+                            (request, Cargo::Request(&piece), size),
+                            &mut self.sender,
+                            memory,
+                            cx,
+                        );
+                        self.liveness.watch(cx.now, cx.config.peer_timeout);
+                    }
+                    Pds::Rudi(request) => rudi::answer(arrival, *request, &piece, memory, cx),
+                    _ => take_datagram(self.id, &piece, memory, cx),
+                }
             }
-            (Pds::Ack(ack), Ses::None) => self.sender.on_ack(ack, None, cx),
-            (Pds::Ack(ack), Ses::Response(response)) => self.sender.on_ack(ack, Some(response), cx),
-            (Pds::Nack(nack), Ses::None) if !nack.nt => self.sender.on_nack(nack, cx),
+            (Pds::Request(request), Ses::Response(header))
+                if header.format == ResponseFormat::Data
+                    && usize::from(header.payload_length) == payload.len() =>
+            {
+                self.receiver.on_request(
+                    arrival,
+                    (request, Cargo::ReadData(header, payload), size),
+                    &mut self.sender,
+                    memory,
+                    cx,
+                )
+            }
+            (Pds::Ack(ack), Ses::None) => self.sender.on_ack(ack, None, memory, cx),
+            (Pds::Ack(ack), Ses::Response(response)) => {
+                self.sender.on_ack(ack, Some((response, payload)), memory, cx)
+            }
+            (Pds::Rudi(Rudi { response: true, pkt_id, .. }), Ses::Response(response)) => match &mut self.rudi
+            {
+                Some(rudi) => rudi.on_response(*pkt_id, (response, payload), memory, cx),
+                None => cx.counters.stale += 1,
+            },
+            (Pds::Nack(nack), Ses::None) if nack.nt => {
+                self.rudi.iter_mut().for_each(|it| it.resend(nack.nack_psn.0))
+            }
+            (Pds::Nack(nack), Ses::None) => self.sender.on_nack(nack, cx),
             (Pds::Control(control), _) => match control.ctl_type {
                 ControlType::CREDIT | ControlType::CLEAR_REQ | ControlType::CLOSE_REQ => {
                     self.sender.on_control(arrival.entropy, control, cx);
                 }
-                _ => self.receiver.on_control(arrival, control, memory, cx),
+                _ => self.receiver.on_control(arrival, control, &mut self.sender, memory, cx),
             },
-            (Pds::Rudi(_) | Pds::Uud | Pds::Tss(_), _) | (Pds::Request(_), Ses::Response(_)) => {
+            (Pds::Tss(_), _) => {
                 cx.counters.unsupported += 1;
                 return;
             }
@@ -68,9 +113,63 @@ impl Peer {
         self.liveness.hear();
     }
 
+    /// Nothing in a trimmed packet can be trusted, so it only has something sent again.
+    pub fn on_trimmed(&mut self, arrival: &Arrival, trim: Trim, pds: &Pds, cx: &mut Context) {
+        let code = if trim == Trim::LastHop { NackCode::TRIMMED_LASTHOP } else { NackCode::TRIMMED };
+        match *pds {
+            Pds::Request(request) => self.receiver.on_trimmed(arrival, code, &request, cx),
+            Pds::Rudi(Rudi { response: true, pkt_id, .. }) => {
+                self.rudi.iter_mut().for_each(|it| it.resend(pkt_id))
+            }
+            Pds::Rudi(request) => rudi::answer_trimmed(arrival, code, request, cx),
+            _ => cx.counters.stale += 1,
+        }
+    }
+
+    pub fn send_idempotent(&mut self, message: Outgoing, cx: &mut Context) {
+        self.rudi.get_or_insert_with(|| Box::new(RudiSender::new(cx))).push(message);
+    }
+
+    /// Opens and closes PDCs as the events since the last call require.
+    pub fn settle(&mut self, cx: &mut Context) {
+        self.sender.retain_returns(|id| self.receiver.has_pdc(id));
+        self.sender.settle(cx);
+        self.receiver.retain_returns(|id| self.sender.has_pdc(id), cx);
+    }
+
+    pub fn can_send(&self, cx: &Context) -> bool {
+        self.sender.can_send(cx.now) || self.rudi.as_ref().is_some_and(|it| it.can_send(cx))
+    }
+
+    pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, cx: &mut Context) {
+        self.sender.cancel(chosen, cx);
+        self.rudi.iter_mut().for_each(|it| it.fail(&mut *chosen, OpError::Cancelled, cx));
+    }
+
+    pub fn operations(&self) -> impl Iterator<Item = (OpId, PeerId)> {
+        self.sender
+            .operations()
+            .chain(self.rudi.iter().flat_map(|it| it.operations()).map(|op| (op, self.id)))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.sender.is_closed() && self.receiver.is_closed() && !self.awaits_rudi()
+    }
+
+    fn awaits_rudi(&self) -> bool {
+        self.rudi.as_ref().is_some_and(|it| it.is_waiting())
+    }
+
     /// Appends a burst of data with one ACK or grant riding last, or else the feedback that cannot wait.
     pub fn transmit(&mut self, budget: usize, out: &mut Vec<Transmit>, cx: &mut Context) {
         let start = out.len();
+        // Little of it can be in flight, so it cannot starve the PDCs.
+        if let Some(rudi) = self.rudi.as_mut().filter(|it| it.can_send(cx)) {
+            let entropy = (cx.random() % u32::from(cx.config.entropies)) as u16;
+            let burst = budget.min(cx.config.max_burst.into());
+            let next = || rudi.can_send(cx).then(|| rudi.transmit(self.id, entropy, cx))?;
+            return out.extend(std::iter::from_fn(next).take(burst));
+        }
         // Without bursts there is nothing to ride with.
         if budget.min(cx.config.max_burst.into()) > 1 || !self.receiver.has_urgent_feedback(cx) {
             self.sender.transmit(budget, out, cx);
@@ -88,19 +187,27 @@ impl Peer {
     }
 
     pub fn deadline(&self, cx: &Context) -> Option<Nanos> {
-        earliest([self.sender.deadline(cx), self.receiver.deadline(cx), self.liveness.deadline()])
+        earliest([
+            self.sender.deadline(cx),
+            self.receiver.deadline(cx),
+            self.liveness.deadline(),
+            self.rudi.as_ref().and_then(|it| it.deadline()),
+        ])
     }
 
     pub fn on_timeout(&mut self, memory: &mut impl Memory, cx: &mut Context) {
         self.receiver.on_timeout(cx);
         self.sender.on_timeout(cx);
+        self.rudi.iter_mut().for_each(|it| it.on_timeout(cx));
         if self.liveness.deadline().is_none_or(|deadline| cx.now < deadline) {
             return;
         }
-        if !self.sender.is_waiting() && !cx.inbox.awaits(self.id) {
+        if !self.sender.is_waiting() && !self.awaits_rudi() && !cx.inbox.awaits(self.id) {
             return self.liveness.rest();
         }
-        let error = match self.liveness.check(cx.now, cx.config.peer_timeout, self.sender.take_stalled()) {
+        let is_stalled = self.sender.take_stalled() | self.rudi.as_mut().is_some_and(|it| it.take_stalled());
+        self.sender.ask_after_reads(cx);
+        let error = match self.liveness.check(cx.now, cx.config.peer_timeout, is_stalled) {
             Health::Alive => return,
             Health::Quiet => return self.sender.ask_for_sign_of_life(cx),
             Health::Silent => OpError::PeerSilent(self.id),
@@ -108,6 +215,7 @@ impl Peer {
         };
         self.liveness.rest();
         self.sender.fail(error, cx);
+        self.rudi.iter_mut().for_each(|it| it.fail(|_| true, error, cx));
         cx.inbox.fail_peer(self.id, error, memory, &mut cx.events);
         self.receiver.close_all(memory, cx);
     }

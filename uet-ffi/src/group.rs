@@ -147,8 +147,8 @@ pub unsafe extern "C" fn uet_comm_subgroup(
     subgroup: Option<&mut MaybeUninit<*mut uet_comm>>,
 ) -> uet_status {
     create(subgroup, || {
-// SAFETY: the caller has that many ranks there.
-Ok(uet_comm(given(comm, "comm")?.0.subgroup(unsafe { &*array(ranks, count, "ranks")? })?))
+        // SAFETY: the caller has that many ranks there.
+        Ok(uet_comm(given(comm, "comm")?.0.subgroup(unsafe { &*array(ranks, count, "ranks")? })?))
     })
 }
 

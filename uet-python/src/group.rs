@@ -77,7 +77,9 @@ fn reduction(name: &str, precise: bool) -> PyResult<Reduction> {
         "or" => ReduceOp::BitOr,
         "xor" => ReduceOp::BitXor,
         _ => {
-            return Err(invalid(format!("op={name:?}: use sum, product, min, max, average, and, or, or xor")));
+            return Err(invalid(format!(
+                "op={name:?}: use sum, product, min, max, average, and, or, or xor"
+            )));
         }
     };
     Ok(if precise { Reduction::precise(op) } else { op.into() })

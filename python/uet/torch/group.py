@@ -57,9 +57,13 @@ class ProcessGroupUet(ProcessGroup):
     def __init__(self, native: _native.Group, timeout: timedelta) -> None:
         super().__init__(native.rank, native.size)
         self.native, self._seconds, self._process = native, timeout.total_seconds(), os.getpid()
-        self._watcher, self._stub = Watcher(), _Stub(native.rank, native.size)
+        self._watcher = Watcher()
         # Dropping a message would cancel it. They may end in any order, so the watcher does not have them.
         self._messages: list[UetWork] = []
+        try:
+            self._stub = _Stub(native.rank, native.size)
+        except TypeError:
+            raise Error("invalid", f"the backend uet needs a later PyTorch than {torch.__version__}: 2.14 works") from None
         self._register_backend(torch.device("cpu"), ProcessGroup.BackendType.CUSTOM, self._stub)
         self._set_default_backend(ProcessGroup.BackendType.CUSTOM)
         _OPEN.add(self)

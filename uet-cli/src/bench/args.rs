@@ -55,6 +55,14 @@ pub enum Backend {
     Dpdk,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Mode {
+    Rud,
+    Rod,
+    Rudi,
+    Uud,
+}
+
 #[derive(clap::Args)]
 #[command(
     after_help = "Sizes are bytes; K, M and G are powers of 1024. With no size given, it sweeps from 8 to 64M.\n\
@@ -126,6 +134,9 @@ pub struct Args {
     /// Only 1, likewise
     #[arg(short = 't', long, hide = true, value_parser = value_parser!(u8).range(1..=1))]
     nthreads: Option<u8>,
+    /// The delivery mode of send, write, read and pingpong
+    #[arg(long, default_value = "rud")]
+    pub mode: Mode,
     /// What carries the packets
     #[arg(long)]
     pub backend: Option<Backend>,

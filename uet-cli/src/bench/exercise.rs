@@ -1,5 +1,6 @@
 //! What each benchmark does with its buffers, and what must be in them afterwards.
 
+use super::measure::Timed;
 use super::pattern::{Number, Pattern};
 use clap::ValueEnum;
 use uet::{Collective, Communicator, ReduceOp};
@@ -18,6 +19,14 @@ pub enum Benchmark {
     Sendrecv,
     /// All other ranks send to the root
     Incast,
+    /// Rank 0 sends to rank 1
+    Send,
+    /// Rank 0 writes to rank 1's memory
+    Write,
+    /// Rank 0 reads rank 1's memory
+    Read,
+    /// A message and its answer; the time is the round trip
+    Pingpong,
     /// The bare link between two ranks, as a ceiling; it heeds --seconds and --json
     Raw,
 }
@@ -25,6 +34,11 @@ pub enum Benchmark {
 impl Benchmark {
     pub fn reduces(self) -> bool {
         matches!(self, Self::Allreduce | Self::Reducescatter | Self::Reduce)
+    }
+
+    /// Whether it is between two endpoints rather than in a group.
+    pub fn is_pairwise(self) -> bool {
+        matches!(self, Self::Send | Self::Write | Self::Read | Self::Pingpong)
     }
 
     pub fn has_root(self) -> bool {
@@ -50,7 +64,8 @@ impl Benchmark {
         let (ranks, others) = (f64::from(ranks), f64::from(ranks - 1));
         match self {
             Self::Allreduce => 2.0 * others / ranks,
-            Self::Broadcast | Self::Reduce | Self::Sendrecv => 1.0,
+            Self::Broadcast | Self::Reduce | Self::Sendrecv | Self::Send | Self::Write | Self::Read => 1.0,
+            Self::Pingpong => 2.0,
             Self::Incast => others,
             _ => others / ranks,
         }
@@ -67,7 +82,7 @@ pub struct Case {
 }
 
 pub struct Exercise<'a, T> {
-    pub group: &'a Communicator,
+    group: &'a Communicator,
     pattern: &'a Pattern<T>,
     case: Case,
     /// There is none in place. Messages always have one.
@@ -106,7 +121,7 @@ impl<'a, T: Number> Exercise<'a, T> {
             Benchmark::Gather => Collective::Gather(root),
             Benchmark::Scatter => Collective::Scatter(root),
             Benchmark::Alltoall => Collective::AllToAll,
-            Benchmark::Sendrecv | Benchmark::Incast | Benchmark::Raw => return None,
+            _ => return None,
         })
     }
 
@@ -121,8 +136,14 @@ impl<'a, T: Number> Exercise<'a, T> {
             }
         })
     }
+}
 
-    pub fn call(&mut self) -> uet::Result<()> {
+impl<T: Number> Timed for Exercise<'_, T> {
+    fn counters(&self) -> uet::Counters {
+        self.group.counters()
+    }
+
+    fn call(&mut self) -> uet::Result<()> {
         let (group, rank, Case { benchmark, root, .. }) = (self.group, self.group.rank(), self.case);
         match (self.collective(), &self.input) {
             (Some(collective), Some(input)) => group.run_into(collective, input, &mut self.outputs[0]),
@@ -147,12 +168,11 @@ impl<'a, T: Number> Exercise<'a, T> {
     }
 
     /// Zeros stay finite however often they are reduced.
-    pub fn clear(&mut self) {
+    fn clear(&mut self) {
         self.outputs.iter_mut().for_each(|output| output.fill(T::from_f64(0.0)));
     }
 
-    /// Makes a call on known data, and returns how many elements of the result are wrong.
-    pub fn check(&mut self) -> uet::Result<u64> {
+    fn check(&mut self) -> uet::Result<u64> {
         let (rank, Case { benchmark, root, count, .. }, pattern) =
             (self.group.rank(), self.case, self.pattern);
         let (own, [parted_input, parted_output]) = (rank as usize * count, benchmark.parted());
@@ -183,7 +203,7 @@ impl<'a, T: Number> Exercise<'a, T> {
             Benchmark::Alltoall => from_each(own),
             Benchmark::Broadcast => pattern.count_unlike(root, 0, output),
             Benchmark::Scatter => pattern.count_unlike(root, own, output),
-            Benchmark::Sendrecv | Benchmark::Incast | Benchmark::Raw => self
+            _ => self
                 .senders()
                 .zip(&self.outputs)
                 .map(|(from, output)| pattern.count_unlike(from, 0, output))
@@ -192,7 +212,7 @@ impl<'a, T: Number> Exercise<'a, T> {
     }
 }
 
-fn zeros<T: Number>(count: usize) -> anyhow::Result<Vec<T>> {
+pub fn zeros<T: Number>(count: usize) -> anyhow::Result<Vec<T>> {
     let mut buffer = Vec::new();
     anyhow::ensure!(
         buffer.try_reserve_exact(count).is_ok(),

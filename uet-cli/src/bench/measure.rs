@@ -1,11 +1,9 @@
 //! Timing one size: calls back to back, every one timed on every rank, checked before and after.
 
 use super::Args;
-use super::exercise::Exercise;
-use super::pattern::Number;
 use anyhow::Result;
 use std::time::Instant;
-use uet::ReduceOp;
+use uet::{Communicator, Counters, ReduceOp};
 
 const LEAST_ITERATIONS: usize = 5;
 /// The ranks agree on whether time is up after at most this many iterations.
@@ -22,18 +20,35 @@ pub struct Measurement {
     pub counters: Vec<(&'static str, u64)>,
 }
 
-impl<T: Number> Exercise<'_, T> {
-    pub fn measure(mut self, args: &Args) -> Result<Measurement> {
-        let (group, before) = (self.group, self.group.counters());
+/// What every rank of a group does in step.
+pub trait Timed: Sized {
+    fn call(&mut self) -> uet::Result<()>;
+
+    /// Makes a call on known data, and returns how many elements of the result are wrong.
+    fn check(&mut self) -> uet::Result<u64>;
+
+    fn counters(&self) -> Counters;
+
+    /// Readies the buffers for any number of calls.
+    fn clear(&mut self) {}
+
+    /// It follows some calls, and is not timed.
+    fn end_batch(&mut self) -> uet::Result<()> {
+        Ok(())
+    }
+
+    fn measure(mut self, group: &Communicator, args: &Args) -> Result<Measurement> {
+        let before = self.counters();
         let mut wrong = (0..args.check).map(|_| self.check()).sum::<uet::Result<u64>>()?;
         self.clear();
         (0..args.warmup_iters).try_for_each(|_| self.call())?;
+        self.end_batch()?;
         group.barrier()?;
-        let ours = self.time(args)?;
+        let ours = self.time(group, args)?;
         wrong += (0..args.check).map(|_| self.check()).sum::<uet::Result<u64>>()?;
 
         let (names, mut totals): (Vec<_>, Vec<_>) =
-            group.counters().named().zip(before.named()).map(|(now, then)| (now.0, now.1 - then.1)).unzip();
+            self.counters().named().zip(before.named()).map(|(now, then)| (now.0, now.1 - then.1)).unzip();
         totals.push(wrong);
         group.allreduce(&mut totals, ReduceOp::Sum)?;
         let mut samples = vec![0.0; ours.len() * group.size() as usize];
@@ -47,7 +62,7 @@ impl<T: Number> Exercise<'_, T> {
         })
     }
 
-    fn time(&mut self, args: &Args) -> Result<Vec<f32>> {
+    fn time(&mut self, group: &Communicator, args: &Args) -> Result<Vec<f32>> {
         let (mut samples, most, start) = (Vec::new(), args.iters as usize, Instant::now());
         while samples.len() < most {
             let batch = if samples.is_empty() {
@@ -60,9 +75,10 @@ impl<T: Number> Exercise<'_, T> {
                 (0..args.agg_iters).try_for_each(|_| self.call())?;
                 samples.push(start.elapsed().as_secs_f32() * 1e6 / args.agg_iters as f32);
             }
+            self.end_batch()?;
             if let Some(seconds) = args.seconds {
                 let mut late = [u8::from(start.elapsed().as_secs_f64() > seconds)];
-                self.group.allreduce(&mut late, ReduceOp::Max)?;
+                group.allreduce(&mut late, ReduceOp::Max)?;
                 if late == [1] {
                     break;
                 }

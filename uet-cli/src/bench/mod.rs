@@ -6,6 +6,7 @@ mod measure;
 mod memif;
 mod pattern;
 mod raw;
+mod remote;
 mod report;
 
 pub use args::Args;
@@ -14,6 +15,7 @@ use crate::{launch, usage};
 use anyhow::{Context, Result, ensure};
 use args::{Datatype, Op};
 use exercise::{Case, Exercise};
+use measure::Timed;
 use pattern::{Number, Pattern};
 use report::{Report, Row};
 use std::process::ExitCode;
@@ -22,6 +24,9 @@ use uet::{Backend, Communicator, Config};
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let (sizes, mut config) = (args.sizes()?, Config::from_env()?);
+    if args.mode != args::Mode::Rud && !args.benchmark.is_pairwise() {
+        return Err(usage("--mode is for send, write, read and pingpong: collectives use RUD"));
+    }
     config.backend = match args.backend {
         Some(args::Backend::Udp) => Backend::Udp,
         Some(args::Backend::Dpdk) => Backend::Dpdk,
@@ -50,6 +55,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let mut report = Report::begin(args, rank, group.size())?;
     for _ in 0..if args.run_cycles == 0 { u64::MAX } else { args.run_cycles } {
+        if args.benchmark.is_pairwise() {
+            remote::sweep(&group, &config, args, &sizes, &mut report)?;
+            continue;
+        }
         for datatype in args::expand(args.datatype, Datatype::All) {
             let sweep = match datatype {
                 Datatype::Int8 => sweep::<i8>,
@@ -87,7 +96,7 @@ fn sweep<T: Number>(
     for (root, &size) in roots.flat_map(|root| sizes.iter().map(move |size| (root, size))) {
         let case =
             Case { benchmark, op: op.reduction(), root, count: size as usize / size_of::<T>() / parts };
-        let measure = |in_place| Exercise::new(group, pattern, case, in_place)?.measure(args);
+        let measure = |in_place| Exercise::new(group, pattern, case, in_place)?.measure(group, args);
         report.add(&Row {
             bytes: (case.count * parts * size_of::<T>()) as u64,
             count: case.count,

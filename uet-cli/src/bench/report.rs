@@ -51,9 +51,12 @@ impl<'a> Report<'a> {
                 out,
                 "# uet {collective}: {ranks} ranks, warmup iters: {warmup_iters} iters: {iters} agg iters: {agg_iters} validation: {check}\n#"
             )?;
-            writeln!(out, "#{:>75}{:>34}", "out-of-place", "in-place")?;
+            let columns = if args.benchmark.is_pairwise() { 1 } else { 2 };
+            if columns == 2 {
+                writeln!(out, "#{:>75}{:>34}", "out-of-place", "in-place")?;
+            }
             let heading = |[time, algbw, busbw, wrong]: [&str; 4]| {
-                format!(" {time:>9} {algbw:>7} {busbw:>7} {wrong:>7}").repeat(2)
+                format!(" {time:>9} {algbw:>7} {busbw:>7} {wrong:>7}").repeat(columns)
             };
             writeln!(
                 out,

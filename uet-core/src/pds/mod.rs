@@ -4,6 +4,7 @@ mod acks;
 mod closed;
 mod loss;
 mod probe;
+mod random_start;
 mod receive_window;
 mod rtt;
 mod send_window;
@@ -12,6 +13,10 @@ pub(crate) use acks::{AckState, Trigger};
 pub(crate) use closed::ClosedPdcs;
 pub(crate) use loss::{LossDetector, Witness};
 pub(crate) use probe::Prober;
+pub(crate) use random_start::PendingStarts;
 pub(crate) use receive_window::{PSN_RANGE, ReceiveWindow, Seen};
 pub(crate) use rtt::RttEstimate;
 pub(crate) use send_window::{Cause, Content, Progress, Report, SendWindow, Sent, State};
+
+/// Our targets have the PDC ids from here up, and our initiators those below, so that an id names either direction of one PDC.
+pub(crate) const TARGET_IDS: u16 = 1 << 15;

@@ -1,6 +1,7 @@
 //! Which packets of a PDC have arrived. This alone makes delivery exactly-once.
 
-use crate::wire::{Psn, SesResponse};
+use crate::ses::Reply;
+use crate::wire::Psn;
 
 /// How far above the cumulative ACK a packet may be.
 pub(crate) const PSN_RANGE: i32 = 4096;
@@ -25,7 +26,7 @@ pub(crate) struct ReceiveWindow {
     bitmap: [u64; WORDS],
     above: u16,
     /// Guaranteed responses, by PSN, kept until cleared. The first holds back the cumulative ACK.
-    held: Vec<(Psn, SesResponse)>,
+    held: Vec<(Psn, Reply)>,
 }
 
 fn position(psn: Psn) -> (usize, u32) {
@@ -79,7 +80,7 @@ impl ReceiveWindow {
     }
 
     /// Records a fresh packet, with its response if that is guaranteed.
-    pub fn mark(&mut self, psn: Psn, guaranteed: Option<SesResponse>) {
+    pub fn mark(&mut self, psn: Psn, guaranteed: Option<Reply>) {
         if let Some(response) = guaranteed {
             let at = self.held.partition_point(|&(held, _)| held.since(psn) < 0);
             self.held.insert(at, (psn, response));
@@ -112,11 +113,11 @@ impl ReceiveWindow {
         released > 0
     }
 
-    pub fn held(&self) -> &[(Psn, SesResponse)] {
+    pub fn held(&self) -> &[(Psn, Reply)] {
         &self.held
     }
 
-    pub fn held_response(&self, psn: Psn) -> Option<SesResponse> {
+    pub fn held_response(&self, psn: Psn) -> Option<Reply> {
         let at = self.held.binary_search_by_key(&0, |&(held, _)| held.since(psn)).ok()?;
         Some(self.held[at].1)
     }
@@ -163,7 +164,7 @@ mod tests {
     fn a_guaranteed_response_holds_the_cumulative_ack_until_cleared() {
         let mut window = ReceiveWindow::new(START);
         window.mark(START, None);
-        window.mark(START.plus(1), Some(SesResponse::default()));
+        window.mark(START.plus(1), Some(Reply::default()));
         window.mark(START.plus(2), None);
         assert_eq!((window.cack(), window.out_of_order()), (START, 2));
         assert!(window.held_response(START.plus(1)).is_some());

@@ -238,6 +238,28 @@ impl SendWindow {
         Some(*sent)
     }
 
+    /// For go-back-N: queues, in order, everything in flight behind the first packet that is waiting.
+    pub fn rewind(&mut self, mut lost: impl FnMut(&Sent)) {
+        let Some(gap) =
+            self.queue.front().and_then(|_| self.records.iter().position(|it| it.state == State::Waiting))
+        else {
+            return;
+        };
+        let psns = (gap..self.records.len()).map(|index| self.first.plus(index as i32));
+        let psns: Vec<_> = psns.collect();
+        psns.iter().filter_map(|&psn| self.lose(psn, Cause::Nack)).for_each(|sent| lost(&sent));
+        self.queue = psns
+            .into_iter()
+            .filter(|&psn| self.get(psn).is_some_and(|it| it.state == State::Waiting))
+            .collect();
+    }
+
+    /// Moves every packet to a PSN that counts from `start`. None may have arrived.
+    pub fn renumber(&mut self, start: Psn) {
+        self.queue.iter_mut().for_each(|psn| *psn = start.plus(psn.since(self.first)));
+        self.first = start;
+    }
+
     /// An ACK may be old, but cannot know of packets that were never sent.
     pub fn is_plausible(&self, report: &Report) -> bool {
         let was_sent =

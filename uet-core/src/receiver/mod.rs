@@ -4,10 +4,11 @@ mod target;
 
 use crate::congestion::Account;
 use crate::context::Context;
-use crate::pds::ClosedPdcs;
-use crate::ses::{Piece, Tokens};
-use crate::wire::{Control, ControlType, Nack, NackCode, PdcIds, Pds, Psn, Request, Ses};
-use crate::{Arrival, MILLISECOND, Memory, Nanos, Transmit, Trim, earliest};
+use crate::pds::{ClosedPdcs, PendingStarts, TARGET_IDS};
+use crate::sender::{Pdc, Sender};
+use crate::ses::Piece;
+use crate::wire::{Control, ControlType, Nack, NackCode, PdcIds, Pds, Psn, Request, Ses, SesResponse};
+use crate::{Arrival, MILLISECOND, Memory, Nanos, Transmit, earliest};
 use target::Target;
 
 const MAX_PDCS: usize = 16;
@@ -18,6 +19,7 @@ const CLOSE_REMINDER: Nanos = 5 * MILLISECOND;
 pub(crate) struct Receiver {
     targets: Vec<Target>,
     closed: ClosedPdcs,
+    pending: PendingStarts,
     next_reminder: Nanos,
 }
 
@@ -29,126 +31,155 @@ enum Miss {
     Refused(NackCode),
 }
 
+/// What a request carries.
+#[derive(Clone, Copy)]
+pub(crate) enum Cargo<'a> {
+    Request(&'a Piece<'a>),
+    ReadData(&'a SesResponse, &'a [u8]),
+}
+
+/// A NACK's code, our id of the PDC if there is one, and the PSN that some codes come with.
+type Refusal = (NackCode, u16, Psn);
+
 impl Receiver {
     pub fn on_request(
         &mut self,
         arrival: &Arrival,
-        packet: (&Request, &Piece, u32),
-        restart: impl FnOnce(Tokens) -> bool,
+        packet: (&Request, Cargo, u32),
+        sender: &mut Sender,
         memory: &mut impl Memory,
         cx: &mut Context,
     ) {
         let request = packet.0;
-        let refuse = |code, id, cx: &mut Context| {
-            nack(arrival, code, (request.psn, request.retx), (id, &request.ids), cx)
-        };
-        if request.ordered {
-            cx.counters.unsupported += 1;
-            return refuse(NackCode::PDC_MODE_MISMATCH, 0, cx);
-        }
-        match self.find_or_open(arrival, request.psn, &request.ids, true, memory, cx) {
-            Ok(index) => {
+        self.open_return(arrival, &request.ids, sender);
+        let mode = matches!(packet.1, Cargo::Request(_)).then_some(request.ordered);
+        let executed =
+            self.find_or_open(arrival, request.psn, &request.ids, mode, memory, cx).and_then(|index| {
                 let target = &mut self.targets[index];
-                if let Err(code) = target.on_request(arrival, packet, restart, memory, cx) {
-                    refuse(code, target.id, cx);
-                }
-            }
-            Err(Some(code)) => refuse(code, 0, cx),
-            Err(None) => {}
+                target
+                    .on_request(arrival, packet, sender, memory, cx)
+                    .map_err(|code| Some(refusal(code, target)))
+            });
+        if let Err(Some(refusal)) = executed {
+            nack(arrival, refusal, (request.psn, request.retx), &request.ids, cx);
         }
     }
 
     /// A trimmed packet has lost its trailer, so it changes nothing here and only draws a NACK.
-    pub fn on_trimmed(&self, arrival: &Arrival, trim: Trim, request: &Request, cx: &mut Context) {
-        let id = self.find(request.psn, &request.ids).map_or(0, |index| self.targets[index].id);
-        let code = if trim == Trim::LastHop { NackCode::TRIMMED_LASTHOP } else { NackCode::TRIMMED };
+    pub fn on_trimmed(&self, arrival: &Arrival, code: NackCode, request: &Request, cx: &mut Context) {
+        let id = self.find(request.psn, &request.ids).map_or(0, |index| self.targets[index].pdc.id);
         cx.counters.trim_nacks += 1;
-        nack(arrival, code, (request.psn, request.retx), (id, &request.ids), cx);
+        nack(arrival, (code, id, Psn(0)), (request.psn, request.retx), &request.ids, cx);
     }
 
     pub fn on_control(
         &mut self,
         arrival: &Arrival,
         control: &Control,
+        sender: &mut Sender,
         memory: &mut impl Memory,
         cx: &mut Context,
     ) {
-        let refuse = |code, id, cx: &mut Context| {
-            nack(arrival, code, (control.psn, control.retx), (id, &control.ids), cx)
-        };
-        let may_open =
-            matches!(control.ctl_type, ControlType::NOOP | ControlType::NEGOTIATION) && !control.isrod;
+        self.open_return(arrival, &control.ids, sender);
+        let refuse =
+            |refusal, cx: &mut Context| nack(arrival, refusal, (control.psn, control.retx), &control.ids, cx);
+        let may_open = matches!(control.ctl_type, ControlType::NOOP | ControlType::NEGOTIATION);
         let numbered = may_open || matches!(control.ctl_type, ControlType::CLOSE_CMD | ControlType::ACK_REQ);
         // A sender whose first packets were all trimmed has neither a PDC nor the credit to try again.
-        let may_open = may_open || (control.ctl_type == ControlType::CREDIT_REQ && !control.isrod);
-        match self.find_or_open(arrival, control.psn, &control.ids, may_open, memory, cx) {
+        let mode = (may_open || control.ctl_type == ControlType::CREDIT_REQ).then_some(control.isrod);
+        match self.find_or_open(arrival, control.psn, &control.ids, mode, memory, cx) {
             Ok(index) => match self.targets[index].on_control(arrival, control, memory, cx) {
                 Ok(true) => self.close(index, memory, cx),
                 Ok(false) => {}
-                Err(code) => refuse(code, self.targets[index].id, cx),
+                Err(code) => refuse(refusal(code, &self.targets[index]), cx),
             },
-            Err(Some(code)) if numbered => refuse(code, 0, cx),
+            Err(Some(refusal)) if numbered || refusal.0 == NackCode::NEW_START_PSN => refuse(refusal, cx),
             Err(_) => {}
         }
     }
 
+    /// The return direction of a PDC of ours needs no SYN.
+    fn open_return(&mut self, arrival: &Arrival, ids: &PdcIds, sender: &mut Sender) {
+        if !ids.syn && ids.dpdcid < TARGET_IDS && !self.has_pdc(ids.dpdcid) {
+            self.targets.extend(sender.returning(ids).map(|pdc| Target::new(arrival.peer, pdc)));
+        }
+    }
+
+    /// Drops the return directions of PDCs that have closed.
+    pub fn retain_returns(&mut self, is_open: impl Fn(u16) -> bool, cx: &mut Context) {
+        for mut target in self.targets.extract_if(.., |target| target.is_return() && !is_open(target.pdc.id))
+        {
+            target.account.iter_mut().for_each(|account| cx.grants.close(account));
+        }
+    }
+
+    pub fn has_pdc(&self, id: u16) -> bool {
+        self.targets.iter().any(|target| target.pdc.id == id)
+    }
+
     fn find(&self, psn: Psn, ids: &PdcIds) -> Result<usize, Miss> {
         if !ids.syn {
-            let index = self.targets.iter().position(|target| target.id == ids.dpdcid);
+            let index = self.targets.iter().position(|target| target.pdc.id == ids.dpdcid);
             let index = index.ok_or(Miss::Refused(NackCode::INV_DPDCID))?;
-            let matches = self.targets[index].remote_id == ids.spdcid;
+            let matches = self.targets[index].pdc.remote_id == ids.spdcid;
             return if matches { Ok(index) } else { Err(Miss::Refused(NackCode::PDC_HDR_MISMATCH)) };
         }
         let start = psn.plus(-i32::from(ids.psn_offset));
-        match self.targets.iter().position(|target| target.remote_id == ids.spdcid) {
-            Some(index) if self.targets[index].start == start => Ok(index),
+        match self.targets.iter().position(|target| target.pdc.remote_id == ids.spdcid && !target.is_return())
+        {
+            Some(index) if self.targets[index].pdc.start == start => Ok(index),
             _ if ids.spdcid == 0 || self.closed.contains(ids.spdcid, start) => Err(Miss::Stale),
             Some(_) => Err(Miss::Refused(NackCode::INVALID_SYN)),
             None => Err(Miss::Unopened(start)),
         }
     }
 
-    /// The packet's PDC, or the code to refuse it with, if any.
+    /// The packet's PDC, or else its refusal, if any. It may open one if `ordered` says of which mode.
     fn find_or_open(
         &mut self,
         arrival: &Arrival,
         psn: Psn,
         ids: &PdcIds,
-        may_open: bool,
+        ordered: Option<bool>,
         memory: &mut impl Memory,
         cx: &mut Context,
-    ) -> Result<usize, Option<NackCode>> {
-        let start = match self.find(psn, ids) {
-            Ok(index) => return Ok(index),
-            Err(Miss::Unopened(start)) if may_open => start,
-            Err(miss) => {
+    ) -> Result<usize, Option<Refusal>> {
+        const FULL: Option<Refusal> = Some((NackCode::NO_PDC_AVAIL, 0, Psn(0)));
+        let (start, ordered) = match (self.find(psn, ids), ordered) {
+            (Ok(index), _) => return Ok(index),
+            (Err(Miss::Unopened(start)), Some(ordered)) => (start, ordered),
+            (Err(miss), _) => {
                 cx.counters.stale += 1;
-                return Err(if let Miss::Refused(code) = miss { Some(code) } else { None });
+                return Err(if let Miss::Refused(code) = miss { Some((code, 0, Psn(0))) } else { None });
             }
         };
-        if self.targets.len() == MAX_PDCS {
+        if cx.config.random_start
+            && let Err(chosen) = self.pending.admit(ids.spdcid, start, cx.now, cx.random())
+        {
+            return Err(Some((NackCode::NEW_START_PSN, 0, chosen)));
+        }
+        if self.targets.len() >= MAX_PDCS {
             // A live initiator closes an idle PDC itself, so this one's has restarted.
-            let orphan = self
-                .targets
-                .iter()
-                .position(|target| cx.now > target.last_heard + 2 * cx.config.idle_timeout);
-            self.close(orphan.ok_or(Some(NackCode::NO_PDC_AVAIL))?, memory, cx);
+            let orphan = self.targets.iter().position(|target| {
+                !target.is_return() && cx.now > target.last_heard + 2 * cx.config.idle_timeout
+            });
+            self.close(orphan.ok_or(FULL)?, memory, cx);
         }
         if !self.closed.has_room(cx.now, self.targets.len()) {
-            return Err(Some(NackCode::NO_PDC_AVAIL));
+            return Err(FULL);
         }
-        let mut id = cx.random() as u16;
-        while id == 0 || self.targets.iter().any(|target| target.id == id) {
-            id = id.wrapping_add(1);
+        let mut id = cx.random() as u16 | TARGET_IDS;
+        while self.has_pdc(id) {
+            id = id.wrapping_add(1) | TARGET_IDS;
         }
         self.targets.reserve_exact(1);
-        self.targets.push(Target::new(arrival.peer, id, ids.spdcid, start));
+        self.targets.push(Target::new(arrival.peer, Pdc { id, remote_id: ids.spdcid, start, ordered }));
         Ok(self.targets.len() - 1)
     }
 
     fn close(&mut self, index: usize, memory: &mut impl Memory, cx: &mut Context) {
         let target = self.targets.swap_remove(index);
-        self.closed.remember(target.remote_id, target.start, cx.now);
+        self.closed.remember(target.pdc.remote_id, target.pdc.start, cx.now);
         target.close(memory, cx);
     }
 
@@ -163,7 +194,7 @@ impl Receiver {
     }
 
     pub fn account(&mut self, pdc: u16) -> Option<&mut Account> {
-        self.targets.iter_mut().find(|target| target.id == pdc)?.account.as_mut()
+        self.targets.iter_mut().find(|target| target.pdc.id == pdc)?.account.as_mut()
     }
 
     pub fn has_urgent_feedback(&self, cx: &Context) -> bool {
@@ -189,14 +220,26 @@ impl Receiver {
     }
 }
 
+fn refusal(code: NackCode, target: &Target) -> Refusal {
+    (code, target.pdc.id, if code == NackCode::ROD_OOO { target.expected() } else { Psn(0) })
+}
+
 fn nack(
     arrival: &Arrival,
-    nack_code: NackCode,
+    (nack_code, spdcid, Psn(payload)): Refusal,
     (nack_psn, retx): (Psn, bool),
-    (spdcid, ids): (u16, &PdcIds),
+    ids: &PdcIds,
     cx: &mut Context,
 ) {
-    let nack =
-        Nack { m: arrival.marked, retx, nack_code, nack_psn, spdcid, dpdcid: ids.spdcid, ..Nack::default() };
+    let nack = Nack {
+        m: arrival.marked,
+        retx,
+        nack_code,
+        nack_psn,
+        spdcid,
+        dpdcid: ids.spdcid,
+        payload,
+        ..Nack::default()
+    };
     cx.reply(Transmit::control(arrival.peer, arrival.entropy, Pds::Nack(nack), Ses::None));
 }

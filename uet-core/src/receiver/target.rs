@@ -1,9 +1,11 @@
 //! One PDC that a peer opened to us.
 
+use super::Cargo;
 use crate::congestion::{Account, Holder, Share, to_units};
 use crate::context::Context;
-use crate::pds::{AckState, PSN_RANGE, ReceiveWindow, Seen, Trigger};
-use crate::ses::{Piece, Stream, Tokens, Verdict};
+use crate::pds::{AckState, PSN_RANGE, ReceiveWindow, Seen, TARGET_IDS, Trigger};
+use crate::sender::{Pdc, Sender};
+use crate::ses::{Outgoing, Outlet, Reply, Stream, Tokens, Verdict};
 use crate::wire::{
     Ack, AckFormat, AckRequest, CcType, Control, ControlType, NackCode, PdcIds, Pds, Psn, Request,
     ReturnCode, Ses, SesResponse,
@@ -14,11 +16,19 @@ use crate::{Arrival, Memory, Nanos, PeerId, Transmit, earliest};
 const REPEATED_RESPONSES: usize = 32;
 const SERVICE_TIME_UNIT: Nanos = 128;
 
+impl Outlet for (&mut Sender, Pdc) {
+    fn restart(&mut self, tokens: Tokens) -> bool {
+        self.0.restart(tokens)
+    }
+
+    fn send_back(&mut self, data: Outgoing, cx: &mut Context) -> bool {
+        self.0.send_back(self.1, data, cx)
+    }
+}
+
 pub(super) struct Target {
     peer: PeerId,
-    pub id: u16,
-    pub remote_id: u16,
-    pub start: Psn,
+    pub pdc: Pdc,
     pub last_heard: Nanos,
     window: ReceiveWindow,
     acks: AckState,
@@ -31,15 +41,14 @@ pub(super) struct Target {
 }
 
 impl Target {
-    pub fn new(peer: PeerId, id: u16, remote_id: u16, start: Psn) -> Self {
+    pub fn new(peer: PeerId, pdc: Pdc) -> Self {
+        let start = pdc.start;
         let mut acks = AckState::default();
         acks.trigger.psn = start.plus(-1);
         let (window, stream) = (ReceiveWindow::new(start), Stream::default());
         Self {
             peer,
-            id,
-            remote_id,
-            start,
+            pdc,
             last_heard: 0,
             window,
             acks,
@@ -51,24 +60,49 @@ impl Target {
         }
     }
 
+    /// Whether it is the return direction of a PDC of ours.
+    pub fn is_return(&self) -> bool {
+        self.pdc.id < TARGET_IDS
+    }
+
+    pub fn expected(&self) -> Psn {
+        self.window.complete().plus(1)
+    }
+
     /// Check for a duplicate, execute, mark, acknowledge: in that order, so that nothing is placed twice.
     pub fn on_request(
         &mut self,
         arrival: &Arrival,
-        (request, piece, size): (&Request, &Piece, u32),
-        restart: impl FnOnce(Tokens) -> bool,
+        (request, cargo, size): (&Request, Cargo, u32),
+        sender: &mut Sender,
         memory: &mut impl Memory,
         cx: &mut Context,
     ) -> Result<(), NackCode> {
         let psn = request.psn;
-        let message = Some((piece.header.message_id, piece.header.request_length));
-        let trigger = self.hear(arrival, psn, request.retx, message, cx);
+        let message = match cargo {
+            _ if request.ordered != self.pdc.ordered => return Err(NackCode::PDC_MODE_MISMATCH),
+            Cargo::Request(piece) if !self.is_return() => {
+                (piece.header.message_id, piece.header.request_length)
+            }
+            Cargo::ReadData(header, _) if self.is_return() => (header.message_id, header.modified_length),
+            _ => return Err(NackCode::PDC_HDR_MISMATCH),
+        };
+        let trigger = self.hear(arrival, psn, request.retx, Some(message), cx);
         self.clear(psn.plus(request.clear_psn_offset.into()));
         if !self.is_fresh(trigger, cx)? {
             return Ok(());
         }
-        let at = (psn, psn == self.window.complete().plus(1));
-        let guaranteed = match self.stream.execute(self.peer, at, piece, restart, memory, cx) {
+        let verdict = match cargo {
+            Cargo::Request(piece) => {
+                let at = (psn, psn == self.expected());
+                self.stream.execute(self.peer, at, piece, &mut (sender, self.pdc), memory, cx)
+            }
+            Cargo::ReadData(header, data) => {
+                sender.on_read_data(self.pdc.id, header, data, memory, cx);
+                Verdict::Accepted
+            }
+        };
+        let guaranteed = match verdict {
             Verdict::Accepted => None,
             Verdict::Guaranteed(response) => Some(response),
             Verdict::NoRoom => {
@@ -77,8 +111,9 @@ impl Target {
             }
         };
         if request.with_credit {
-            let account =
-                self.account.get_or_insert_with(|| Account::new(Holder { peer: self.peer, pdc: self.id }));
+            let account = self
+                .account
+                .get_or_insert_with(|| Account::new(Holder { peer: self.peer, pdc: self.pdc.id }));
             cx.grants.on_packet(account, cx.now, cx.sizes.charge(size), request.credit_target);
         }
         cx.counters.ecn_marks += u64::from(arrival.marked);
@@ -106,7 +141,7 @@ impl Target {
                 }
             }
             // An initiator closes only when all is acknowledged. An early close is left to be repeated.
-            ControlType::CLOSE_CMD if control.psn == self.window.complete().plus(1) => {
+            ControlType::CLOSE_CMD if control.psn == self.expected() && !self.is_return() => {
                 self.clear(self.window.complete());
                 self.window.mark(control.psn, None);
                 self.answer(trigger, cx);
@@ -124,7 +159,7 @@ impl Target {
             ControlType::CREDIT_REQ => {
                 let account = self
                     .account
-                    .get_or_insert_with(|| Account::new(Holder { peer: self.peer, pdc: self.id }));
+                    .get_or_insert_with(|| Account::new(Holder { peer: self.peer, pdc: self.pdc.id }));
                 cx.grants.on_request(account, cx.now, control.payload & 0xFF_FFFF);
             }
             _ => cx.counters.stale += 1,
@@ -159,6 +194,11 @@ impl Target {
 
     fn is_fresh(&mut self, trigger: Trigger, cx: &mut Context) -> Result<bool, NackCode> {
         match self.window.classify(trigger.psn) {
+            Seen::Fresh if self.pdc.ordered && trigger.psn != self.expected() => {
+                cx.counters.out_of_order += 1;
+                self.acks.on_timeout(Nanos::MAX);
+                return Err(NackCode::ROD_OOO);
+            }
             Seen::Fresh => return Ok(true),
             Seen::BeyondWindow => {
                 cx.counters.stale += 1;
@@ -178,7 +218,7 @@ impl Target {
         trigger: Trigger,
         size: u32,
         asked: bool,
-        guaranteed: Option<SesResponse>,
+        guaranteed: Option<Reply>,
         memory: &mut impl Memory,
         cx: &mut Context,
     ) {
@@ -239,12 +279,15 @@ impl Target {
             None => AckRequest::NONE,
         };
         let ack = Ack { req, ..self.ack(trigger, base, cx) };
-        Transmit::control(
+        let response = held.map(|reply| reply.header).or(default);
+        let mut packet = Transmit::control(
             self.peer,
             trigger.entropy,
             Pds::Ack(ack),
-            held.or(default).map_or(Ses::None, Ses::Response),
-        )
+            response.map_or(Ses::None, Ses::Response),
+        );
+        held.iter().for_each(|reply| packet.header.append(reply.data()));
+        packet
     }
 
     fn ack(&mut self, trigger: Trigger, base: Psn, cx: &mut Context) -> Ack {
@@ -256,8 +299,8 @@ impl Target {
             retx: trigger.retx,
             ack_psn_offset: trigger.psn.since(cack).max(i16::MIN.into()) as i16,
             cack_psn: cack,
-            spdcid: self.id,
-            dpdcid: self.remote_id,
+            spdcid: self.pdc.id,
+            dpdcid: self.pdc.remote_id,
             mpr: (PSN_RANGE / 128) as u8,
             sack_psn_offset: base.since(cack) as i16,
             sack_bitmap: self.window.sack(base),
@@ -298,7 +341,7 @@ impl Target {
         }
         let payload = self.account.as_mut().filter(|_| grant_due)?.announce() << 8;
         cx.counters.grants += 1;
-        let ids = PdcIds { spdcid: self.id, dpdcid: self.remote_id, ..PdcIds::default() };
+        let ids = PdcIds { spdcid: self.pdc.id, dpdcid: self.pdc.remote_id, ..PdcIds::default() };
         let grant = Control { ctl_type: ControlType::CREDIT, ids, payload, ..Control::default() };
         Some(Transmit::control(self.peer, self.entropy, Pds::Control(grant), Ses::None))
     }

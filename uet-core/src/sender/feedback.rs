@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::paths::News;
 use crate::pds::{Cause, Content, Progress, Report, Sent, State, Witness};
 use crate::ses::Outbox;
-use crate::wire::{Ack, AckFormat, AckRequest, CcType, Nack, NackCode, SesResponse};
+use crate::wire::{Ack, AckFormat, AckRequest, CcType, Nack, NackCode, Psn, SesResponse};
 use crate::{Nanos, PathCounters, Trim};
 
 /// How a PDC came to its end.
@@ -25,7 +25,8 @@ fn service_time(ack: &Ack) -> Option<Nanos> {
 impl Initiator {
     pub fn on_ack(
         &mut self,
-        (ack, response): (&Ack, Option<&SesResponse>),
+        (ack, response): (&Ack, Option<(&SesResponse, &[u8])>),
+        memory: &mut impl crate::Memory,
         outbox: &mut Outbox,
         route: &mut Route,
         cx: &mut Context,
@@ -63,7 +64,7 @@ impl Initiator {
                 }
             }
             Progress::Answered { content: Content::Data(fragment), explicit } => {
-                outbox.on_response(fragment, response.filter(|_| explicit), &mut cx.events);
+                outbox.on_response(fragment, response.filter(|_| explicit), memory, &mut cx.events);
             }
             Progress::Answered { .. } => {}
         });
@@ -117,6 +118,7 @@ impl Initiator {
         if any {
             // Not progress as liveness sees it: a path that drops only large packets does this for ever.
             self.prober.on_transmit(now);
+            (self.must_rewind, self.path) = (true, None);
         }
     }
 
@@ -132,6 +134,8 @@ impl Initiator {
         let now = cx.now;
         // A NACK without the flag is about the first copy, which has been replaced already.
         let is_current = nack.retx || sent.transmissions == 1;
+        self.must_rewind |= nack.nack_code != NackCode::ROD_OOO;
+        let is_unopened = self.remote_id.is_none() && self.window.first() == self.start;
         let mut lose = || is_current && self.window.lose(nack.nack_psn, Cause::Nack).is_some();
         match nack.nack_code {
             NackCode::TRIMMED | NackCode::TRIMMED_LASTHOP if lose() => {
@@ -149,6 +153,15 @@ impl Initiator {
                 self.prober.restart(now);
             }
             NackCode::TRIMMED | NackCode::TRIMMED_LASTHOP | NackCode::RCVD_SES_PROCG => {}
+            NackCode::ROD_OOO if self.ordered => self.on_gap(Psn(nack.payload), is_current, route, cx),
+            NackCode::NEW_START_PSN if is_unopened => {
+                self.start = Psn(nack.payload);
+                self.window.renumber(self.start);
+                self.resend(self.start, cx);
+                self.rewind(cx);
+                self.on_progress(now);
+            }
+            NackCode::NEW_START_PSN => cx.counters.stale += 1,
             NackCode::TRIMMED_ACK
             | NackCode::PKT_NOT_RCVD
             | NackCode::ACK_WITH_DATA
@@ -169,6 +182,29 @@ impl Initiator {
             self.accepts(nack.spdcid);
         }
         None
+    }
+
+    /// An ordered target lacks `expected`. All that was in flight behind it says so, and one round is enough.
+    fn on_gap(&mut self, expected: Psn, is_current: bool, route: &mut Route, cx: &Context) {
+        let rtt = route.rtt.smoothed();
+        let is_news = |it: &Sent| it.transmissions == 1 || (is_current && cx.now >= it.at + rtt);
+        if self.window.get(expected).is_some_and(is_news)
+            && let Some(sent) = self.resend(expected, cx)
+        {
+            route.count(sent.entropy, PathCounters::lose);
+            route.nscc.on_loss(
+                cx.now,
+                Loss { size: sent.size.into(), in_flight: self.window.in_flight(), rtt, trim: None },
+            );
+            self.prober.on_transmit(cx.now);
+            self.must_rewind = true;
+        }
+    }
+
+    fn resend(&mut self, psn: Psn, cx: &Context) -> Option<Sent> {
+        let sent = self.window.lose(psn, Cause::Nack)?;
+        self.credit.iter_mut().for_each(|credit| credit.on_loss(cx.now, cx.sizes.charge(sent.size), None));
+        Some(sent)
     }
 
     pub fn on_grant(&mut self, units: u32, now: Nanos) {

@@ -5,8 +5,8 @@ use crate::congestion::{Credit, Need};
 use crate::context::Context;
 use crate::pds::{Content, Prober, SendWindow};
 use crate::ses::Outbox;
-use crate::wire::{Control, ControlType, Headers, PdcIds, Pds, Psn, Request, Ses};
-use crate::{Class, Nanos, PeerId, Transmit};
+use crate::wire::{Control, ControlType, PdcIds, Pds, Psn, Request, Ses};
+use crate::{Nanos, PeerId, Transmit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -22,7 +22,13 @@ pub(super) struct Initiator {
     pub id: u16,
     /// Unknown until the target's first answer. Until then every packet is a SYN.
     pub remote_id: Option<u16>,
-    start: Psn,
+    pub start: Psn,
+    /// It is ROD.
+    pub ordered: bool,
+    /// The one path of an ordered PDC, until it has a reason to change.
+    pub path: Option<u16>,
+    /// Something has been lost since an ordered PDC last went back.
+    pub must_rewind: bool,
     pub phase: Phase,
     pub window: SendWindow,
     pub prober: Prober,
@@ -43,9 +49,7 @@ pub(super) struct Initiator {
 }
 
 impl Initiator {
-    pub fn new(peer: PeerId, id: u16, governed: bool, cx: &mut Context) -> Self {
-        cx.counters.pdcs_opened += 1;
-        let start = cx.config.start_psn.unwrap_or_else(|| Psn(cx.random()));
+    pub fn new(peer: PeerId, id: u16, start: Psn, governed: bool, cx: &Context) -> Self {
         let config = &cx.config;
         let credit = Credit::new(config, cx.sizes);
         Self {
@@ -53,6 +57,9 @@ impl Initiator {
             id,
             remote_id: None,
             start,
+            ordered: false,
+            path: None,
+            must_rewind: false,
             phase: Phase::Open,
             window: SendWindow::new(start),
             prober: Prober::default(),
@@ -90,16 +97,30 @@ impl Initiator {
         if self.paused_until.is_some() || self.phase == Phase::Closing || (resend && self.may_force) {
             return self.paused_until.is_none() && resend;
         }
-        (resend || (outbox.has_unsent() && self.window.has_room()))
+        (resend || (outbox.has_unsent() && outbox.has_room() && self.window.has_room()))
             && (!self.windowed || route.nscc.allows(now, self.window.in_flight(), resend))
             && self.credit.as_ref().is_none_or(|credit| credit.allows(resend))
+    }
+
+    /// Resends all that follows a loss, if the target will have dropped it.
+    pub fn rewind(&mut self, cx: &Context) {
+        self.window.rewind(|sent| {
+            self.credit.iter_mut().for_each(|it| it.on_loss(cx.now, cx.sizes.charge(sent.size), None))
+        });
+    }
+
+    /// Makes the target answer, if nothing outstanding does already.
+    pub fn nudge(&mut self, now: Nanos) {
+        if self.window.is_empty() {
+            self.enqueue(Content::Noop, 0, now);
+        }
     }
 
     /// Gives `content` its PSN.
     pub fn enqueue(&mut self, content: Content, size: u32, now: Nanos) {
         if self.window.is_empty() {
             self.prober.restart(now);
-            self.progressed = true;
+            (self.progressed, self.path) = (true, None);
         }
         self.window.push(content, size);
     }
@@ -113,8 +134,8 @@ impl Initiator {
         cx: &mut Context,
     ) -> Option<Transmit> {
         if !self.window.has_waiting() {
-            let fragment = outbox.next_fragment()?;
-            let size = cx.sizes.nominal(fragment.len.into());
+            let (fragment, carried) = outbox.next_fragment()?;
+            let size = cx.sizes.nominal(carried.into());
             self.enqueue(Content::Data(fragment), size, cx.now);
         }
         let (psn, sent) = self.window.transmit(cx.now, entropy)?;
@@ -135,7 +156,8 @@ impl Initiator {
             route.nscc.on_transmit(cx.now);
         }
         route.count(entropy, |path| path.sent += 1);
-        let (header, payload, awaited) = outbox.packet(fragment, &cx.config);
+        let cut = outbox.packet(fragment, &cx.config);
+        let awaited = cut.awaited;
         let held_back = outbox.has_unsent() && !self.can_send(outbox, route, cx.now);
         // With this much in flight, ACKs will come unasked.
         let is_clocked =
@@ -143,6 +165,7 @@ impl Initiator {
         self.ack_requested = retx || awaited || held_back;
         self.clear_owed &= self.window.clear_psn() == self.window.first().plus(-1);
         let request = Request {
+            ordered: self.ordered,
             with_credit: self.credit.is_some(),
             retx,
             ar: retx || awaited || (held_back && !is_clocked),
@@ -152,12 +175,11 @@ impl Initiator {
             credit_target: self.credit_target(outbox, route, cx),
             ..Request::default()
         };
-        let header = Headers::new(Pds::Request(request), Ses::Request(header)).encode();
-        Some(Transmit { peer: self.peer, entropy, class: Class::Data, header, payload })
+        Some(cut.into_transmit(self.peer, entropy, Pds::Request(request)))
     }
 
     pub fn control(&self, entropy: u16, control: Control) -> Transmit {
-        let control = Control { ids: self.ids(control.psn), ..control };
+        let control = Control { ids: self.ids(control.psn), isrod: self.ordered, ..control };
         Transmit::control(self.peer, entropy, Pds::Control(control), Ses::None)
     }
 

@@ -1,16 +1,17 @@
-//! Everything that we send to one peer, on two PDCs that open and close as needed.
+//! Everything that we send to one peer, on a few PDCs that open and close as needed.
 
 mod feedback;
 mod initiator;
+mod reads;
 mod route;
 mod silence;
 
 use crate::congestion::Credit;
 use crate::context::Context;
-use crate::pds::{Content, State};
+use crate::pds::{Content, State, TARGET_IDS};
 use crate::ses::{Outbox, Outgoing, Tokens};
-use crate::wire::{Ack, Control, ControlType, Nack, Pds, Ses, SesResponse};
-use crate::{Message, Nanos, OpError, OpId, PeerId, PeerReport, Transmit, earliest};
+use crate::wire::{Ack, Control, ControlType, Nack, Pds, Psn, Ses, SesResponse};
+use crate::{Delivery, Memory, Message, Nanos, OpError, OpId, PeerId, PeerReport, Transmit, earliest};
 use feedback::End;
 use initiator::{Initiator, Phase};
 use route::Route;
@@ -19,6 +20,7 @@ use route::Route;
 /// one of their own. They are single packets, and congestion control does not hold them.
 const URGENT: usize = 0;
 const BULK: usize = 1;
+const ORDERED: usize = 2;
 
 struct Lane {
     outbox: Outbox,
@@ -26,6 +28,10 @@ struct Lane {
 }
 
 impl Lane {
+    fn new(cx: &Context) -> Self {
+        Self { outbox: Outbox::new(cx.sizes), pdc: None }
+    }
+
     fn can_send(&self, route: &Route, now: Nanos) -> bool {
         self.pdc.as_ref().is_some_and(|pdc| pdc.can_send(&self.outbox, route, now))
     }
@@ -33,27 +39,52 @@ impl Lane {
 
 pub(crate) struct Sender {
     peer: PeerId,
-    lanes: [Lane; 2],
+    /// `ORDERED` is made on first use, and those after it come and go with the peer's PDCs.
+    lanes: Vec<Lane>,
+    /// The lane that sent last, apart from the urgent one.
+    turn: usize,
     route: Route,
     last_id: u16,
     last_token: u32,
 }
 
+/// One direction of a PDC, as the end that is not its usual sender or receiver must know it.
+#[derive(Clone, Copy)]
+pub(crate) struct Pdc {
+    pub id: u16,
+    pub remote_id: u16,
+    pub start: Psn,
+    pub ordered: bool,
+}
+
 impl Sender {
     pub fn new(peer: PeerId, cx: &mut Context) -> Self {
-        let lanes = [(); 2].map(|()| Lane { outbox: Outbox::new(cx.sizes), pdc: None });
-        Self { peer, lanes, route: Route::new(cx), last_id: cx.random() as u16, last_token: cx.random() }
+        let (lanes, route) = (vec![Lane::new(cx), Lane::new(cx)], Route::new(cx));
+        Self { peer, lanes, turn: BULK, route, last_id: cx.random() as u16, last_token: cx.random() }
     }
 
     pub fn send(&mut self, op: OpId, message: &Message, len: u32, cx: &Context) {
         self.last_token = self.last_token.wrapping_add(1);
+        let lane = match message.to.delivery {
+            Delivery::Rod => self.add_ordered_lane(cx),
+            _ if message.urgent && len <= cx.sizes.payload => URGENT,
+            _ => BULK,
+        };
+        self.push(lane, Outgoing::new(op, message, len, self.last_token), cx);
+    }
+
+    fn add_ordered_lane(&mut self, cx: &Context) -> usize {
+        self.lanes.resize_with(self.lanes.len().max(ORDERED + 1), || Lane::new(cx));
+        ORDERED
+    }
+
+    fn push(&mut self, lane: usize, message: Outgoing, cx: &Context) {
         self.route.nscc.on_resume(cx.now);
-        let lane = if message.urgent && len <= cx.sizes.payload { URGENT } else { BULK };
         let Lane { outbox, pdc } = &mut self.lanes[lane];
         if let Some(pdc) = pdc.as_mut().filter(|_| !outbox.has_unsent()) {
             pdc.on_resume(cx.now);
         }
-        outbox.push(Outgoing::send(op, message, len, self.last_token));
+        outbox.push(message);
     }
 
     pub fn ask_for_restart(&mut self, tokens: Tokens) {
@@ -66,24 +97,28 @@ impl Sender {
 
     /// Makes the peer answer, if nothing outstanding does already.
     pub fn ask_for_sign_of_life(&mut self, cx: &mut Context) {
-        let pdc = self.open(URGENT, cx);
-        if pdc.window.is_empty() {
-            pdc.enqueue(Content::Noop, 0, cx.now);
-        }
+        self.open(URGENT, cx).nudge(cx.now);
     }
 
     fn open(&mut self, lane: usize, cx: &mut Context) -> &mut Initiator {
         if self.lanes[lane].pdc.is_none() {
             self.lanes[lane].outbox.renumber();
             // Counting up keeps an id out of use for as long as possible.
-            self.last_id = self.last_id.wrapping_add(1);
-            while self.last_id == 0 || self.find(self.last_id).is_some() {
-                self.last_id = self.last_id.wrapping_add(1);
-            }
+            let mut ids =
+                std::iter::successors(Some(self.last_id), |id| Some(id.wrapping_add(1) % TARGET_IDS)).skip(1);
+            self.last_id = ids.find(|&id| id != 0 && self.find(id).is_none()).unwrap_or(1);
         }
-        self.lanes[lane]
-            .pdc
-            .get_or_insert_with(|| Box::new(Initiator::new(self.peer, self.last_id, lane == BULK, cx)))
+        self.lanes[lane].pdc.get_or_insert_with(|| {
+            cx.counters.pdcs_opened += 1;
+            let start = cx.config.start_psn.unwrap_or_else(|| Psn(cx.random()));
+            let mut pdc = Box::new(Initiator::new(self.peer, self.last_id, start, lane != URGENT, cx));
+            pdc.ordered = lane == ORDERED;
+            pdc
+        })
+    }
+
+    pub fn has_pdc(&self, id: u16) -> bool {
+        self.find(id).is_some()
     }
 
     fn find(&self, id: u16) -> Option<usize> {
@@ -92,8 +127,8 @@ impl Sender {
 
     /// Opens, clears and closes PDCs as the events since the last call require.
     pub fn settle(&mut self, cx: &mut Context) {
-        for index in [URGENT, BULK] {
-            if self.lanes[index].outbox.has_unsent() {
+        for index in 0..self.lanes.len() {
+            if index <= ORDERED && self.lanes[index].outbox.has_unsent() {
                 self.open(index, cx);
             }
             let Lane { outbox, pdc: Some(pdc) } = &mut self.lanes[index] else { continue };
@@ -107,7 +142,13 @@ impl Sender {
                 pdc.ask_for_credit(self.route.paths.proven(), outbox, &self.route, cx);
             }
             let wanted = pdc.phase == Phase::Draining || (pdc.phase == Phase::Open && cx.closing);
-            if wanted && pdc.window.is_empty() && !outbox.has_unsent() {
+            // Only its initiator closes a PDC, and not before its reads have come back.
+            if wanted
+                && index <= ORDERED
+                && pdc.window.is_empty()
+                && !outbox.has_unsent()
+                && !outbox.is_reading()
+            {
                 if pdc.remote_id.is_some() {
                     pdc.phase = Phase::Closing;
                     pdc.enqueue(Content::Close, 0, cx.now);
@@ -124,26 +165,27 @@ impl Sender {
 
     /// Appends a burst of up to `budget` packets.
     pub fn transmit(&mut self, budget: usize, out: &mut Vec<Transmit>, cx: &mut Context) {
-        let Some(Lane { outbox, pdc: Some(pdc) }) =
-            self.lanes.iter_mut().find(|lane| lane.can_send(&self.route, cx.now))
-        else {
+        let mut in_turn =
+            [URGENT].into_iter().chain(self.turn + 1..self.lanes.len()).chain(BULK..self.lanes.len());
+        let Some(index) = in_turn.find(|&index| self.lanes[index].can_send(&self.route, cx.now)) else {
             return;
         };
+        self.turn = if index == URGENT { self.turn } else { index };
+        let Lane { outbox, pdc: Some(pdc) } = &mut self.lanes[index] else { return };
         let mut left = budget.min(self.route.burst(cx));
         while left > 0 {
             // Nothing follows the last repairs to expose their loss.
             let is_tail = !outbox.has_unsent() && pdc.window.waiting_bytes() <= 4 * cx.sizes.full_packet();
             // After a timeout, all that was learnt is in doubt.
             let paths = &mut self.route.paths;
-            let (entropy, before) = (
-                if pdc.may_force { paths.explore(cx.now) } else { paths.choose(cx.now, is_tail) },
-                out.len(),
-            );
+            let choose = || if pdc.may_force { paths.explore(cx.now) } else { paths.choose(cx.now, is_tail) };
+            let (entropy, before) = (pdc.path.filter(|_| pdc.ordered).unwrap_or_else(choose), out.len());
             let end = if cx.config.sprays_packets { left - 1 } else { 0 };
             while left > end {
                 out.extend(pdc.transmit(entropy, outbox, &mut self.route, cx));
                 left = if pdc.can_send(outbox, &self.route, cx.now) { left - 1 } else { 0 };
             }
+            pdc.path = Some(entropy);
             self.route.paths.spend((out.len() - before) as u16);
         }
     }
@@ -162,8 +204,10 @@ impl Sender {
             cx.counters.stale += 1;
             return;
         };
-        if let Some(end) = act(pdc, outbox, &mut self.route, cx) {
-            self.end(index, end, cx);
+        match act(pdc, outbox, &mut self.route, cx) {
+            Some(end) => self.end(index, end, cx),
+            None if pdc.ordered && std::mem::take(&mut pdc.must_rewind) => pdc.rewind(cx),
+            None => {}
         }
     }
 
@@ -172,13 +216,22 @@ impl Sender {
         lane.pdc = None;
         match end {
             End::Closed => cx.counters.pdcs_closed += 1,
+            End::Reset(code) if index > ORDERED => {
+                lane.outbox.fail_all(OpError::Reset(self.peer, code), &mut cx.events)
+            }
             End::Reset(code) => lane.outbox.fail_started(OpError::Reset(self.peer, code), &mut cx.events),
         }
     }
 
-    pub fn on_ack(&mut self, ack: &Ack, response: Option<&SesResponse>, cx: &mut Context) {
+    pub fn on_ack(
+        &mut self,
+        ack: &Ack,
+        response: Option<(&SesResponse, &[u8])>,
+        memory: &mut impl Memory,
+        cx: &mut Context,
+    ) {
         self.with_pdc(ack.dpdcid, cx, |pdc, outbox, route, cx| {
-            pdc.on_ack((ack, response), outbox, route, cx)
+            pdc.on_ack((ack, response), memory, outbox, route, cx)
         });
     }
 
@@ -212,7 +265,7 @@ impl Sender {
     }
 
     pub fn on_timeout(&mut self, cx: &mut Context) {
-        for index in [URGENT, BULK] {
+        for index in 0..self.lanes.len() {
             if let Some(id) = self.lanes[index].pdc.as_ref().map(|pdc| pdc.id) {
                 self.with_pdc(id, cx, |pdc, outbox, route, cx| pdc.on_timeout(outbox, route, cx));
             }

@@ -77,7 +77,7 @@ impl Initiator {
             // Some peers answer no probes, and none can before the PDC is established.
             if !is_data || self.remote_id.is_none() || (attempt >= 2 && silence >= cx.tuning.min_timeout) {
                 self.window.lose(psn, Cause::Timeout);
-                self.may_force = true;
+                (self.may_force, self.must_rewind, self.path) = (true, true, None);
                 route.learn(sent.entropy, News::Lost, now);
                 if is_data {
                     route.count(sent.entropy, crate::PathCounters::lose);

@@ -39,6 +39,8 @@ struct Incoming {
     /// Every message that its sender sent before it is known.
     in_turn: bool,
     receive: Option<Receive>,
+    /// The number that it was claimed under, or 0.
+    claim: u64,
 }
 
 /// What became of a message's first packet.
@@ -61,13 +63,24 @@ pub(crate) struct Inbox {
     max_unexpected: usize,
     stash_room: u64,
     last_token: u32,
+    last_claim: u64,
 }
 
 impl Inbox {
     pub fn new(config: &Config) -> Self {
         let (posted, messages, unexpected, restarting) = <_>::default();
         let (max_unexpected, stash_room) = (config.max_unexpected, config.stash_bytes);
-        Self { posted, messages, unexpected, early: 0, restarting, max_unexpected, stash_room, last_token: 0 }
+        Self {
+            posted,
+            messages,
+            unexpected,
+            early: 0,
+            restarting,
+            max_unexpected,
+            stash_room,
+            last_token: 0,
+            last_claim: 0,
+        }
     }
 
     pub fn post(
@@ -77,14 +90,54 @@ impl Inbox {
         events: &mut Events,
     ) {
         let receive = Receive { op, matching, span, placement };
-        let takes = |it: &Incoming| (it.in_turn || matching.any_order) && matching.fits(&it.envelope);
-        match self.unexpected.iter().copied().find(|&key| takes(&self.messages[key])) {
-            Some(key) => {
+        match (self.find(&matching), matching.source) {
+            (Some(key), _) => {
                 self.unlist(key);
                 self.bind(key, receive, memory, events);
             }
-            None => self.posted.push_back(receive),
+            (None, Some(peer)) if matching.claim != 0 => events.complete(op, Err(OpError::Abandoned(peer))),
+            _ => self.posted.push_back(receive),
         }
+    }
+
+    fn find(&self, matching: &Matching) -> Option<MessageKey> {
+        let takes = |it: &Incoming| {
+            it.claim == matching.claim && (it.in_turn || matching.any_order) && matching.fits(&it.envelope)
+        };
+        self.unexpected.iter().copied().find(|&key| takes(&self.messages[key]))
+    }
+
+    pub fn peek(&self, matching: &Matching) -> Option<Envelope> {
+        self.find(matching).map(|key| self.messages[key].envelope)
+    }
+
+    pub fn claim(&mut self, matching: Matching) -> Option<(Envelope, Matching)> {
+        let key = self.find(&Matching { any_order: false, ..matching })?;
+        self.last_claim += 1;
+        let message = &mut self.messages[key];
+        message.claim = self.last_claim;
+        Some((message.envelope, Matching { claim: message.claim, ..matching }.from(message.envelope.peer)))
+    }
+
+    /// Gives a datagram to a receive that is waiting. Returns whether there was one.
+    pub(super) fn deliver(
+        &mut self,
+        envelope: Envelope,
+        bytes: &[u8],
+        memory: &mut impl Memory,
+        events: &mut Events,
+    ) -> bool {
+        let Some(receive) = self.take_posted(&envelope, true) else { return false };
+        let place = |()| memory.place(receive.span.part(0, envelope.len.into()), receive.placement, bytes);
+        events.complete(receive.op, check_fit(&receive, &envelope).map(place).map(|()| envelope));
+        true
+    }
+
+    /// Cancels a receive unless a message has matched it. Returns whether it did.
+    pub fn cancel_unmatched(&mut self, op: OpId, events: &mut Events) -> bool {
+        let before = self.posted.len();
+        self.withdraw(|receive| receive.op == op, OpError::Cancelled, events);
+        self.posted.len() < before
     }
 
     pub fn unexpected(&self) -> impl Iterator<Item = Envelope> {
@@ -114,8 +167,14 @@ impl Inbox {
         memory: &mut impl Memory,
         events: &mut Events,
     ) -> Admission {
-        let mut message =
-            Incoming { envelope, body: Body::Direct, missing: envelope.len, in_turn, receive: None };
+        let mut message = Incoming {
+            envelope,
+            body: Body::Direct,
+            missing: envelope.len,
+            in_turn,
+            receive: None,
+            claim: 0,
+        };
         if let Some(receive) = self.take_posted(&envelope, in_turn) {
             if let Err(error) = check_fit(&receive, &envelope) {
                 events.complete(receive.op, Err(error));

@@ -1,14 +1,23 @@
 //! Semantics: cutting messages into packets, matching them to receives, and placing their bytes.
 
+mod atomic;
 mod inbox;
 mod outbox;
+mod outgoing;
+mod regions;
+mod reply;
+mod signals;
 mod stream;
 mod target;
 
 pub(crate) use inbox::Inbox;
-pub(crate) use outbox::{Fragment, Outbox, Outgoing};
+pub(crate) use outbox::Outbox;
+pub(crate) use outgoing::{Fragment, Outgoing};
+pub(crate) use regions::{Done, Regions};
+pub(crate) use reply::{Reply, data_header};
+pub(crate) use signals::Signals;
 pub(crate) use stream::Stream;
-pub(crate) use target::{Piece, Verdict};
+pub(crate) use target::{Outlet, Piece, Verdict, take_datagram};
 
 use crate::{Completion, Envelope, OpError, OpId, PeerId};
 use std::collections::VecDeque;
@@ -32,6 +41,10 @@ pub(crate) struct Events {
 
 impl Events {
     pub fn complete(&mut self, op: OpId, result: Result<Envelope, OpError>) {
-        self.completions.push_back(Completion { op, result });
+        self.complete_with(op, result, 0);
+    }
+
+    pub fn complete_with(&mut self, op: OpId, result: Result<Envelope, OpError>, value: u64) {
+        self.completions.push_back(Completion { op, result, value });
     }
 }

@@ -3,85 +3,17 @@
 //! Every send is deferrable, so the receiver decides whether an unexpected message is stashed or
 //! stays here until its receive is posted. No budget has to be agreed, and none can be overrun.
 
-use super::{Events, Tokens};
+use super::outgoing::{Cut, Owner};
+use super::{Events, Fragment, Outgoing, Tokens, atomic};
 use crate::profile::Sizes;
-use crate::wire::{Opcode, ResponseOpcode, ReturnCode, SesRequest, SesResponse};
-use crate::{Config, Envelope, Message, OpError, OpId, PeerId, Span};
+use crate::wire::{ResponseFormat, ResponseOpcode, ReturnCode, SesResponse};
+use crate::{Config, Memory, OpError, OpId, Placement, RegionId};
 use std::collections::VecDeque;
 
-/// One packet's share of a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Fragment {
-    pub message_id: u16,
-    pub len: u16,
-    offset: u32,
-    last: bool,
-}
-
-/// Who waits for a message, and lends its bytes.
-#[derive(Clone, Copy, Debug)]
-enum Owner {
-    Send(OpId, Span),
-    /// It asks a peer to restart a deferred message.
-    Restart,
-    /// The target has deferred it, and discards the rest of this attempt.
-    Deferred,
-    /// Its operation has ended, so what remains is sent without data and marked as an error.
-    Gone,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Outgoing {
-    owner: Owner,
-    opcode: Opcode,
-    envelope: Envelope,
-    tokens: Tokens,
-    lazy: bool,
-}
-
-impl Outgoing {
-    pub fn send(op: OpId, message: &Message, len: u32, token: u32) -> Self {
-        Self {
-            owner: Owner::Send(op, message.data),
-            opcode: if message.tag.is_some() { Opcode::DEFERRABLE_TSEND } else { Opcode::DEFERRABLE_SEND },
-            envelope: Envelope {
-                peer: message.to,
-                queue: message.queue,
-                tag: message.tag,
-                initiator: message.initiator.unwrap_or(0),
-                len,
-            },
-            tokens: Tokens { sender: token, receiver: 0 },
-            lazy: message.lazy,
-        }
-    }
-
-    pub fn ready_to_restart(peer: PeerId, tokens: Tokens) -> Self {
-        let envelope = Envelope { peer, queue: 0, tag: None, initiator: 0, len: 0 };
-        Self { owner: Owner::Restart, opcode: Opcode::DEFERRABLE_RTR, envelope, tokens, lazy: true }
-    }
-
-    fn end(&mut self, result: Result<(), OpError>, events: &mut Events) {
-        match (self.owner, result) {
-            (Owner::Send(op, _), _) => events.complete(op, result.map(|()| self.envelope)),
-            (Owner::Restart, Err(error)) => {
-                events.not_restarted.push((self.envelope.peer, self.tokens, error))
-            }
-            (Owner::Deferred, _) => return,
-            _ => {}
-        }
-        self.owner = Owner::Gone;
-    }
-
-    fn may_be_deferred(&self) -> bool {
-        matches!(self.owner, Owner::Send(..)) && self.tokens.receiver == 0 && self.envelope.len > 0
-    }
-
-    /// The bytes from `offset` on that are still to be sent.
-    fn left(&self, offset: u32) -> u32 {
-        if matches!(self.owner, Owner::Send(..)) { self.envelope.len - offset } else { 0 }
-    }
-}
+/// Half of the ids, so that none is used twice at once.
+const MOST_STARTED: usize = 1 << 15;
+/// Reads ask for no more packets than this at once, since the target must remember each.
+const MOST_READ_AHEAD: u64 = 1024;
 
 /// A message that has been given an id.
 struct Started {
@@ -89,6 +21,8 @@ struct Started {
     /// Where its next packet starts, until the last has been cut.
     next_offset: Option<u32>,
     unanswered: u32,
+    /// The bytes that a read has asked for and not got.
+    missing: u32,
 }
 
 pub(crate) struct Outbox {
@@ -101,16 +35,18 @@ pub(crate) struct Outbox {
     deferred: VecDeque<Outgoing>,
     /// The credit that `queued` will need.
     queued_charge: u64,
+    /// The sum of `missing`.
+    reading: u64,
 }
 
 impl Outbox {
     pub fn new(sizes: Sizes) -> Self {
         let (queued, started, deferred) = <_>::default();
-        Self { sizes, queued, started, first_id: 0, deferred, queued_charge: 0 }
+        Self { sizes, queued, started, first_id: 0, deferred, queued_charge: 0, reading: 0 }
     }
 
     pub fn push(&mut self, message: Outgoing) {
-        self.queued_charge += self.sizes.message_charge(message.left(0));
+        self.queued_charge += message.charge(0, self.sizes);
         self.queued.push_back(message);
     }
 
@@ -128,91 +64,140 @@ impl Outbox {
 
     /// The credit that everything unsent will need.
     pub fn backlog(&self) -> u64 {
-        let unfinished =
-            self.unfinished().map(|(message, offset)| self.sizes.message_charge(message.left(offset)));
+        let unfinished = self.unfinished().map(|(message, offset)| message.charge(offset, self.sizes));
         self.queued_charge + unfinished.unwrap_or(0)
     }
 
-    /// Cuts the next packet.
-    pub fn next_fragment(&mut self) -> Option<Fragment> {
+    /// Whether the next packet may be cut now.
+    pub fn has_room(&self) -> bool {
+        self.started.len() < MOST_STARTED && self.reading < MOST_READ_AHEAD * u64::from(self.sizes.payload)
+    }
+
+    pub fn is_reading(&self) -> bool {
+        self.reading > 0
+    }
+
+    pub fn queued(&self) -> usize {
+        self.queued.len()
+    }
+
+    /// Cuts the next packet, and says how many bytes it carries.
+    pub fn next_fragment(&mut self) -> Option<(Fragment, u16)> {
         if self.unfinished().is_none() {
             let message = self.queued.pop_front()?;
-            self.queued_charge -= self.sizes.message_charge(message.left(0));
-            self.started.push_back(Started { message, next_offset: Some(0), unanswered: 0 });
+            self.queued_charge -= message.charge(0, self.sizes);
+            self.started.push_back(Started { message, next_offset: Some(0), unanswered: 0, missing: 0 });
         }
         let message_id = self.first_id.wrapping_add(self.started.len() as u16).wrapping_sub(1);
         let started = self.started.back_mut()?;
-        let offset = started.next_offset?;
-        let left = started.message.left(offset);
-        let len = left.min(self.sizes.payload);
-        started.next_offset = (len < left).then_some(offset + len);
+        let fragment = started.message.fragment(message_id, &mut started.next_offset, self.sizes)?;
         started.unanswered += 1;
-        Some(Fragment { message_id, offset, len: len as u16, last: len == left })
+        let asked = started.message.destination().map_or(0, |_| fragment.len);
+        started.missing += u32::from(asked);
+        self.reading += u64::from(asked);
+        Some((fragment, fragment.len - asked))
     }
 
-    fn index(&self, fragment: Fragment) -> usize {
-        fragment.message_id.wrapping_sub(self.first_id).into()
+    fn index(&self, message_id: u16) -> usize {
+        message_id.wrapping_sub(self.first_id).into()
     }
 
-    /// The header and data of an unanswered fragment, and whether somebody waits for its ACK.
-    pub fn packet(&self, fragment: Fragment, config: &Config) -> (SesRequest, Option<Span>, bool) {
-        let message = &self.started[self.index(fragment)].message;
-        let data = match message.owner {
-            Owner::Send(_, span) if fragment.len > 0 => {
-                Some(span.part(fragment.offset.into(), fragment.len.into()))
-            }
-            _ => None,
-        };
-        let Tokens { sender, receiver } = message.tokens;
-        let (ours, theirs) =
-            if message.opcode == Opcode::DEFERRABLE_RTR { (receiver, sender) } else { (sender, receiver) };
-        let header = SesRequest {
-            opcode: message.opcode,
-            ie: matches!(message.owner, Owner::Gone),
-            rel: true,
-            som: fragment.offset == 0,
-            eom: fragment.last,
-            message_id: fragment.message_id,
-            job_id: config.job_id,
-            resource_index: message.envelope.queue,
-            initiator_restart_token: ours,
-            target_restart_token: theirs,
-            initiator: message.envelope.initiator,
-            match_bits: message.envelope.tag.unwrap_or(0),
-            payload_length: if data.is_some() { fragment.len } else { 0 },
-            message_offset: fragment.offset,
-            request_length: message.envelope.len,
-            ..SesRequest::default()
-        };
-        (header, data, fragment.last && !message.lazy)
+    /// The packet of an unanswered fragment.
+    pub fn packet(&self, fragment: Fragment, config: &Config) -> Cut {
+        self.started[self.index(fragment.message_id)].message.cut(fragment, config)
     }
 
-    /// Takes a fragment's one response; `None` is an implied success.
-    pub fn on_response(&mut self, fragment: Fragment, response: Option<&SesResponse>, events: &mut Events) {
-        let index = self.index(fragment);
-        let started = &mut self.started[index];
-        started.unanswered -= 1;
-        let message = &mut started.message;
+    /// Takes a fragment's one response, with any data; `None` is an implied success.
+    pub fn on_response(
+        &mut self,
+        fragment: Fragment,
+        response: Option<(&SesResponse, &[u8])>,
+        memory: &mut impl Memory,
+        events: &mut Events,
+    ) {
+        let index = self.index(fragment.message_id);
+        self.started[index].unanswered -= 1;
+        let message = &mut self.started[index].message;
         let peer = message.envelope.peer;
-        let has_verdict = |it: &&SesResponse| {
-            it.opcode != ResponseOpcode::DEFAULT_RESPONSE && it.return_code != ReturnCode::NULL
+        let has_verdict = |it: &(&SesResponse, &[u8])| {
+            it.0.opcode != ResponseOpcode::DEFAULT_RESPONSE && it.0.return_code != ReturnCode::NULL
         };
-        match response.filter(has_verdict).map(|it| (it.return_code, it.modified_length)) {
-            None => {}
-            Some((ReturnCode::OK, accepted)) if accepted >= message.envelope.len => {}
-            Some((ReturnCode::OK, 0)) if message.may_be_deferred() => {
+        let mut refuse =
+            |message: &mut Outgoing, code| message.end(Err(OpError::Refused(peer, code)), events);
+        match response.filter(has_verdict) {
+            Some(_)
+                if matches!(message.owner, Owner::Restart)
+                    && response.is_some_and(|it| it.0.return_code != ReturnCode::OK) =>
+            {
+                message.end(Err(OpError::Abandoned(peer)), events)
+            }
+            Some((header, _)) if header.return_code != ReturnCode::OK => refuse(message, header.return_code),
+            Some((_, data)) if message.fetches() == Some(data.len()) => {
+                message.value = atomic::from_big_endian(data)
+            }
+            _ if message.fetches().is_some() => refuse(message, ReturnCode::AMO_UNSUPPORTED_SIZE),
+            Some((header, data)) if header.format == ResponseFormat::Data => {
+                return self.land(index, header, data, memory, events);
+            }
+            Some((header, _)) if header.modified_length == 0 && message.may_be_deferred() => {
                 self.deferred.push_back(*message);
                 message.owner = Owner::Deferred;
             }
-            Some((ReturnCode::OK, _)) => {
-                message.end(Err(OpError::Refused(peer, ReturnCode::TOO_LONG)), events)
+            Some((header, _)) if header.modified_length < message.envelope.len => {
+                refuse(message, ReturnCode::TOO_LONG)
             }
-            Some(_) if message.opcode == Opcode::DEFERRABLE_RTR => {
-                message.end(Err(OpError::Abandoned(peer)), events)
-            }
-            Some((code, _)) => message.end(Err(OpError::Refused(peer, code)), events),
+            _ => {}
         }
-        let is_done = |started: &Started| started.unanswered == 0 && started.next_offset.is_none();
+        self.settle(index, events);
+    }
+
+    /// Takes a fresh packet of the return direction.
+    pub fn on_read_data(
+        &mut self,
+        header: &SesResponse,
+        data: &[u8],
+        memory: &mut impl Memory,
+        events: &mut Events,
+    ) {
+        let index = self.index(header.read_request_message_id);
+        if index < self.started.len() {
+            self.land(index, header, data, memory, events);
+        }
+    }
+
+    fn land(
+        &mut self,
+        index: usize,
+        header: &SesResponse,
+        data: &[u8],
+        memory: &mut impl Memory,
+        events: &mut Events,
+    ) {
+        let Started { message, missing, .. } = &mut self.started[index];
+        if let Some(span) = message.destination() {
+            let (offset, len) = (u64::from(header.message_offset), data.len() as u64);
+            let fits = header.modified_length == message.envelope.len
+                && offset + len <= span.len
+                && len <= u64::from(*missing);
+            match header.return_code {
+                ReturnCode::OK if fits => {
+                    memory.place(span.part(offset, len), Placement::Copy, data);
+                    (*missing, self.reading) = (*missing - len as u32, self.reading - len);
+                }
+                ReturnCode::OK => message.end(Err(OpError::Abandoned(message.envelope.peer)), events),
+                code => message.end(Err(OpError::Refused(message.envelope.peer, code)), events),
+            }
+        }
+        self.settle(index, events);
+    }
+
+    /// Ends the message if nothing more is to come for it.
+    fn settle(&mut self, index: usize, events: &mut Events) {
+        let is_done = |it: &Started| it.unanswered == 0 && it.next_offset.is_none() && it.missing == 0;
+        let started = &mut self.started[index];
+        if started.message.destination().is_none() {
+            self.reading -= u64::from(std::mem::take(&mut started.missing));
+        }
         if is_done(started) {
             started.message.end(Ok(()), events);
         }
@@ -222,28 +207,40 @@ impl Outbox {
         }
     }
 
+    /// No packet names this region from now on.
+    pub fn revoke(&mut self, region: RegionId) {
+        self.started
+            .iter_mut()
+            .map(|it| &mut it.message)
+            .chain(&mut self.queued)
+            .for_each(|it| it.revoke(region));
+        self.resize(self.sizes);
+    }
+
     /// The target wants a deferred message, which goes next. Returns whether it is here.
     pub fn restart(&mut self, tokens: Tokens) -> bool {
         let is_it = |message: &Outgoing| message.tokens.sender == tokens.sender && message.may_be_deferred();
-        let message =
-            if let Some(at) = self.deferred.iter().position(is_it) {
-                self.deferred.remove(at)
-            } else {
-                // The request can overtake the response that defers.
-                self.started.iter_mut().map(|it| &mut it.message).find(|it| is_it(it)).map(|attempt| {
-                    std::mem::replace(attempt, Outgoing { owner: Owner::Deferred, ..*attempt })
-                })
-            };
-        let Some(message) = message else { return false };
-        self.queued_charge += self.sizes.message_charge(message.left(0));
+        let message = if let Some(at) = self.deferred.iter().position(is_it) {
+            self.deferred.remove(at)
+        } else {
+            // The request can overtake the response that defers.
+            self.started.iter_mut().map(|it| &mut it.message).find(|it| is_it(it)).map(|attempt| {
+                let message = *attempt;
+                attempt.owner = Owner::Deferred;
+                message
+            })
+        };
+        let Some(mut message) = message else { return false };
+        message.tokens = tokens;
+        self.queued_charge += message.charge(0, self.sizes);
         let behind_other_restarts = self.queued.partition_point(|queued| queued.tokens.receiver != 0);
-        self.queued.insert(behind_other_restarts, Outgoing { tokens, ..message });
+        self.queued.insert(behind_other_restarts, message);
         true
     }
 
     pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, events: &mut Events) {
         let mut cancel = |message: &mut Outgoing| {
-            let cancelled = matches!(message.owner, Owner::Send(op, _) if chosen(op));
+            let cancelled = message.op().is_some_and(&mut *chosen);
             if cancelled {
                 message.end(Err(OpError::Cancelled), events);
             }
@@ -253,18 +250,24 @@ impl Outbox {
         self.queued.retain_mut(|message| !cancel(message) || message.tokens.receiver != 0);
         self.deferred.retain_mut(|message| !cancel(message));
         self.started.iter_mut().for_each(|started| _ = cancel(&mut started.message));
+        // From the back, as the front may be removed. A read that was only waiting for data is over.
+        for index in (0..self.started.len()).rev() {
+            if self.started.get(index).is_some_and(|it| it.missing > 0) {
+                self.settle(index, events);
+            }
+        }
         self.resize(self.sizes);
     }
 
     /// Packets are cut to these sizes from now on.
     pub fn resize(&mut self, sizes: Sizes) {
         self.sizes = sizes;
-        self.queued_charge = self.queued.iter().map(|message| sizes.message_charge(message.left(0))).sum();
+        self.queued_charge = self.queued.iter().map(|message| message.charge(0, sizes)).sum();
     }
 
     pub fn operations(&self) -> impl Iterator<Item = OpId> {
         let all = self.started.iter().map(|it| &it.message).chain(&self.queued).chain(&self.deferred);
-        all.filter_map(|message| if let Owner::Send(op, _) = message.owner { Some(op) } else { None })
+        all.filter_map(Outgoing::op)
     }
 
     /// The next message is the first of a new PDC.
@@ -275,6 +278,7 @@ impl Outbox {
     /// The PDC is lost. What it may have delivered in part fails: on another PDC the same bytes
     /// would have new PSNs, pass the duplicate check and be reduced twice.
     pub fn fail_started(&mut self, error: OpError, events: &mut Events) {
+        self.reading = 0;
         let started = self.started.drain(..).map(|started| started.message);
         started.chain(self.deferred.drain(..)).for_each(|mut message| message.end(Err(error), events));
     }
@@ -289,11 +293,13 @@ impl Outbox {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::RegionId;
+    use crate::memory::tests::NoMemory;
+    use crate::wire::{Ses, SesRequest};
+    use crate::{Message, PeerId, Span};
 
     fn outbox_with(len: u32) -> Outbox {
         let mut outbox = Outbox::new(Sizes::new(&Config::default()));
-        outbox.push(Outgoing::send(
+        outbox.push(Outgoing::new(
             OpId(1),
             &Message::new(PeerId(0), Span::new(RegionId(0), len.into())),
             len,
@@ -303,9 +309,12 @@ mod tests {
     }
 
     fn cut(outbox: &mut Outbox) -> (Fragment, SesRequest, Option<Span>) {
-        let fragment = outbox.next_fragment().unwrap();
-        let (header, data, _) = outbox.packet(fragment, &Config::default());
-        (fragment, header, data)
+        let fragment = outbox.next_fragment().unwrap().0;
+        let Cut { ses: Ses::Request(header), payload, .. } = outbox.packet(fragment, &Config::default())
+        else {
+            panic!()
+        };
+        (fragment, header, payload)
     }
 
     #[test]
@@ -316,9 +325,9 @@ mod tests {
         assert!(
             first.1.som && last.1.eom && last.2.unwrap().range() == (4096..5000) && outbox.backlog() == 0
         );
-        outbox.on_response(last.0, None, &mut events);
+        outbox.on_response(last.0, None, &mut NoMemory, &mut events);
         assert!(events.completions.is_empty());
-        outbox.on_response(first.0, None, &mut events);
+        outbox.on_response(first.0, None, &mut NoMemory, &mut events);
         assert!(events.completions[0].result.is_ok() && outbox.is_empty());
     }
 
@@ -329,7 +338,7 @@ mod tests {
         assert!(outbox.restart(Tokens { sender: 7, receiver: 9 }));
         let deferral =
             SesResponse { opcode: ResponseOpcode::RESPONSE, return_code: ReturnCode::OK, ..<_>::default() };
-        outbox.on_response(first.0, Some(&deferral), &mut events);
+        outbox.on_response(first.0, Some((&deferral, &[])), &mut NoMemory, &mut events);
         let (end, again) = (cut(&mut outbox), cut(&mut outbox));
         assert!(end.1.eom && !end.1.ie && end.2.is_none());
         assert!(again.1.som && again.1.target_restart_token == 9 && again.1.message_id == 1);
@@ -342,7 +351,10 @@ mod tests {
         let first = cut(&mut outbox);
         outbox.cancel(&mut |_| true, &mut events);
         assert_eq!(events.completions[0].result, Err(OpError::Cancelled));
-        let (resent, data, _) = outbox.packet(first.0, &Config::default());
+        let Cut { ses: Ses::Request(resent), payload: data, .. } = outbox.packet(first.0, &Config::default())
+        else {
+            panic!()
+        };
         let end = cut(&mut outbox);
         assert!(resent.ie && data.is_none() && end.1.ie && end.1.eom && end.2.is_none());
     }

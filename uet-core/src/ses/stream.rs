@@ -1,7 +1,7 @@
 //! The messages arriving on one PDC, in the order they were sent.
 
 use super::inbox::MessageKey;
-use crate::wire::{Psn, SesRequest};
+use crate::wire::{Opcode, Psn, SesRequest};
 use std::collections::VecDeque;
 
 /// One attempt at a message. It outlives the message's place in the inbox, so that late packets
@@ -17,6 +17,9 @@ pub(super) struct Entry {
     pub message: Option<MessageKey>,
     /// Whether its data is wanted. It never becomes so again.
     pub placing: bool,
+    pub opcode: Opcode,
+    /// For a write: the bytes that have landed, and its immediate data once that has.
+    pub landed: (u32, Option<u64>),
 }
 
 #[derive(Default)]
@@ -57,7 +60,16 @@ impl Stream {
         let id = header.message_id;
         self.entries.insert(
             index,
-            Entry { id, psn, end: None, len: header.request_length, message: None, placing: false },
+            Entry {
+                id,
+                psn,
+                end: None,
+                len: header.request_length,
+                message: None,
+                placing: false,
+                opcode: header.opcode,
+                landed: (0, None),
+            },
         );
         if in_turn {
             self.in_turn += 1;

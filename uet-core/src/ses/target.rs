@@ -1,10 +1,12 @@
 //! Executing one fresh request: finding or opening its message, and placing its bytes.
 
 use super::inbox::{Admission, Body};
-use super::{Stream, Tokens};
+use super::regions::{check_address, is_remote_access};
+use super::reply::MOST_IN_ACK;
+use super::{Done, Outgoing, Reply, Stream, Tokens, data_header};
 use crate::context::Context;
-use crate::wire::{Opcode, Psn, RequestFormat, ResponseOpcode, ReturnCode, SesRequest, SesResponse};
-use crate::{Envelope, Memory, PeerId};
+use crate::wire::{Opcode, Psn, RequestFormat, ReturnCode, SesRequest};
+use crate::{Config, Envelope, Memory, PeerId};
 
 /// A request's SES header and payload.
 pub(crate) struct Piece<'a> {
@@ -19,7 +21,7 @@ pub(crate) enum Verdict {
     /// The default response will do.
     Accepted,
     /// The sender must get this response.
-    Guaranteed(SesResponse),
+    Guaranteed(Reply),
     /// Nothing was done, and the packet must come again.
     NoRoom,
 }
@@ -37,37 +39,65 @@ impl Piece<'_> {
             && end.is_some_and(|end| end <= header.request_length)
     }
 
+    /// The bytes that a read's packet asks for.
+    pub(super) fn wanted(&self, config: &Config) -> u32 {
+        let header = self.header;
+        let said = if header.som { header.header_data } else { header.payload_length.into() };
+        let most = u32::try_from(said)
+            .ok()
+            .filter(|said| (1..1 << 14).contains(said))
+            .unwrap_or(config.payload_size);
+        most.min(header.request_length - header.message_offset)
+    }
+
+    fn envelope(&self, peer: PeerId) -> Envelope {
+        let header = self.header;
+        let has_tag = matches!(header.opcode, Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND | Opcode::WRITE);
+        let tag = has_tag.then_some(header.match_bits);
+        Envelope {
+            peer,
+            queue: header.resource_index,
+            tag,
+            initiator: header.initiator,
+            len: header.request_length,
+        }
+    }
+
     fn respond(&self, return_code: ReturnCode) -> Verdict {
-        Verdict::Guaranteed(SesResponse {
-            list: (return_code == ReturnCode::OK).into(),
-            opcode: ResponseOpcode::RESPONSE,
-            return_code,
-            message_id: self.header.message_id,
-            job_id: self.header.job_id,
-            ..SesResponse::default()
-        })
+        Verdict::Guaranteed(Reply::verdict(self.header, return_code))
     }
 }
 
+/// What a request may want of our sending half.
+pub(crate) trait Outlet {
+    /// Sends a deferred message again, if it is there.
+    fn restart(&mut self, tokens: Tokens) -> bool;
+
+    /// Sends data in the return direction of the request's PDC, if there is room.
+    fn send_back(&mut self, data: Outgoing, cx: &mut Context) -> bool;
+}
+
 impl Stream {
-    /// `at` is the packet's PSN and whether all before it have arrived. `restart` asks our sending
-    /// half for a deferred message, and says whether it has it.
+    /// `at` is the packet's PSN and whether all before it have arrived.
     pub fn execute(
         &mut self,
         peer: PeerId,
         (psn, no_hole_before): (Psn, bool),
         piece: &Piece,
-        restart: impl FnOnce(Tokens) -> bool,
+        outlet: &mut impl Outlet,
         memory: &mut impl Memory,
         cx: &mut Context,
     ) -> Verdict {
         let header = piece.header;
+        if is_remote_access(header.opcode) {
+            return self.access(peer, (psn, no_hole_before), piece, outlet, memory, cx);
+        }
         let mut verdict = Verdict::Accepted;
         let index = match self.find(psn, header) {
             Ok(index) => index,
             Err(index) => {
                 let in_turn = self.is_in_turn(index, header.message_id, no_hole_before);
-                let admission = open(peer, header, in_turn, restart, memory, cx);
+                let admission = open(peer, piece, in_turn, outlet, memory, cx);
                 if admission == Some(Admission::NoRoom) {
                     return Verdict::NoRoom;
                 }
@@ -92,7 +122,11 @@ impl Stream {
         if header.eom {
             entry.end = Some(psn);
         }
-        let Some(key) = entry.message.filter(|_| entry.placing) else { return verdict };
+        let Some(key) = entry.message.filter(|_| entry.placing) else {
+            // Only an error can end an operation on memory with another opcode than its own.
+            entry.placing = false;
+            return verdict;
+        };
         let placed = if is_failed(header) {
             Err(ReturnCode::INITIATOR_ERROR)
         } else if header.request_length != entry.len {
@@ -104,6 +138,68 @@ impl Stream {
         entry.placing = false;
         cx.inbox.abandon(key, memory, &mut cx.events);
         piece.respond(code)
+    }
+
+    /// The same for a write, a read or an atomic.
+    fn access(
+        &mut self,
+        peer: PeerId,
+        (psn, no_hole_before): (Psn, bool),
+        piece: &Piece,
+        outlet: &mut impl Outlet,
+        memory: &mut impl Memory,
+        cx: &mut Context,
+    ) -> Verdict {
+        let (header, found) = (piece.header, self.find(psn, piece.header));
+        let entry = found.ok().map(|index| &*self.entry(index));
+        let (landed, immediate) = entry.map_or((0, None), |it| it.landed);
+        let (landed, immediate) = (
+            landed.saturating_add(piece.len),
+            immediate.or((header.som && header.hd).then_some(header.header_data)),
+        );
+        let signal = immediate.filter(|_| header.opcode == Opcode::WRITE && landed == header.request_length);
+        let executed = match entry {
+            Some(entry) if entry.opcode != header.opcode || entry.len != header.request_length => {
+                Err(ReturnCode::BAD_ADDR)
+            }
+            // The first error was the message's verdict.
+            Some(entry) if !entry.placing => Ok(Done::Nothing),
+            _ if header.ie => Err(ReturnCode::INITIATOR_ERROR),
+            _ if signal.is_some() && cx.signals.unclaimed() >= cx.config.max_unexpected => {
+                return Verdict::NoRoom;
+            }
+            _ => cx.regions.execute(piece, memory, &cx.config),
+        };
+        let is_good = executed.is_ok() && entry.is_none_or(|it| it.placing);
+        let verdict = match executed {
+            Ok(Done::Nothing) => Verdict::Accepted,
+            Ok(Done::Reply(reply)) => Verdict::Guaranteed(reply),
+            Ok(Done::Read(span)) if header.request_length as usize <= MOST_IN_ACK => {
+                let mut reply = Reply::with_data(header, &[]);
+                memory.update(span, &mut |bytes| reply = Reply::with_data(header, bytes));
+                Verdict::Guaranteed(reply)
+            }
+            Ok(Done::Read(span))
+                if outlet.send_back(Outgoing::read_data(peer, data_header(header, 0), span), cx) =>
+            {
+                Verdict::Accepted
+            }
+            Ok(Done::Read(_)) => return Verdict::NoRoom,
+            Err(code) => piece.respond(code),
+        };
+        let index = found.unwrap_or_else(|index| {
+            self.insert(index, psn, header, self.is_in_turn(index, header.message_id, no_hole_before));
+            index
+        });
+        let entry = self.entry(index);
+        entry.end = if header.eom { Some(psn) } else { entry.end };
+        if entry.message.is_none() {
+            (entry.placing, entry.landed) = (is_good && signal.is_none(), (landed, immediate));
+        }
+        if let Some(immediate) = signal.filter(|_| is_good) {
+            cx.signals.land(piece.envelope(peer), immediate, &mut cx.events);
+        }
+        verdict
     }
 
     /// Acts on what the latest packet has made known: all up to `complete` are here.
@@ -139,28 +235,29 @@ fn is_failed(header: &SesRequest) -> bool {
 /// Starts the operation of a message's first packet. `None`: it is already done.
 fn open(
     peer: PeerId,
-    header: &SesRequest,
+    piece: &Piece,
     in_turn: bool,
-    restart: impl FnOnce(Tokens) -> bool,
+    outlet: &mut impl Outlet,
     memory: &mut impl Memory,
     cx: &mut Context,
 ) -> Option<Admission> {
+    let header = piece.header;
     let (theirs, ours) = (header.initiator_restart_token, header.target_restart_token);
     let deferrable = matches!(header.opcode, Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND);
-    let tag =
-        matches!(header.opcode, Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND).then_some(header.match_bits);
-    let envelope = Envelope {
-        peer,
-        queue: header.resource_index,
-        tag,
-        initiator: header.initiator,
-        len: header.request_length,
-    };
+    let envelope = piece.envelope(peer);
+    // A restart request cannot know our process, and has a token instead.
+    if header.opcode != Opcode::DEFERRABLE_RTR
+        && let Err(code) = check_message_address(header, &cx.config)
+    {
+        return Some(Admission::Failed(code));
+    }
     Some(match header.opcode {
         _ if deferrable && ours != 0 => cx.inbox.readmit(envelope, Tokens { sender: theirs, receiver: ours }),
         _ if is_failed(header) => Admission::Failed(ReturnCode::INITIATOR_ERROR),
         Opcode::NO_OP => return None,
-        Opcode::DEFERRABLE_RTR if theirs != 0 && restart(Tokens { sender: ours, receiver: theirs }) => {
+        Opcode::DEFERRABLE_RTR
+            if theirs != 0 && outlet.restart(Tokens { sender: ours, receiver: theirs }) =>
+        {
             return None;
         }
         Opcode::DEFERRABLE_RTR => Admission::Failed(ReturnCode::CANCELLED),
@@ -173,4 +270,21 @@ fn open(
         }
         _ => Admission::Failed(ReturnCode::UNSUPPORTED_OP),
     })
+}
+
+/// Queues admit only our own job.
+fn check_message_address(header: &SesRequest, config: &Config) -> Result<(), ReturnCode> {
+    check_address(header, config)?;
+    if header.job_id == config.job_id { Ok(()) } else { Err(ReturnCode::PERM_VIOLATION) }
+}
+
+pub(crate) fn take_datagram(peer: PeerId, piece: &Piece, memory: &mut impl Memory, cx: &mut Context) {
+    let header = piece.header;
+    if header.opcode != Opcode::DATAGRAM_SEND || header.request_length != piece.len || is_failed(header) {
+        cx.counters.malformed += 1;
+    } else if check_message_address(header, &cx.config).is_err()
+        || !cx.inbox.deliver(piece.envelope(peer), piece.bytes, memory, &mut cx.events)
+    {
+        cx.counters.refused += 1;
+    }
 }

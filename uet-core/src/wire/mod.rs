@@ -131,6 +131,17 @@ impl Default for HeaderBytes {
     }
 }
 
+impl HeaderBytes {
+    /// Adds the few bytes of data that are kept with no buffer of their own.
+    #[inline]
+    pub(crate) fn append(&mut self, data: &[u8]) {
+        if !data.is_empty() {
+            self.bytes[self.len.into()..][..data.len()].copy_from_slice(data);
+            self.len += data.len() as u8;
+        }
+    }
+}
+
 impl std::ops::Deref for HeaderBytes {
     type Target = [u8];
 

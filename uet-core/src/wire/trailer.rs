@@ -48,6 +48,13 @@ impl Encapsulation {
 
     /// The CRC of what comes before a body of this length.
     fn crc(&self, body_len: usize) -> u32 {
+        let (prefix, len) = self.covered(body_len + LEN);
+        uet_crc::append(0, &prefix[..len])
+    }
+
+    /// What the CRC or TSS covers of the headers before a whole packet of this length, and how many bytes that is.
+    #[inline]
+    pub fn covered(&self, packet_len: usize) -> ([u8; 40], usize) {
         let (mut prefix, mut len) = ([0; 40], 0);
         let mut put = |bytes: &[u8]| {
             prefix[len..len + bytes.len()].copy_from_slice(bytes);
@@ -65,14 +72,14 @@ impl Encapsulation {
         }
         match self {
             Self::Udp { source, destination } => {
-                let udp_length = (8 + body_len + LEN) as u16;
+                let udp_length = (8 + packet_len) as u16;
                 for word in [source.port(), destination.port(), udp_length, 0] {
                     put(&word.to_be_bytes());
                 }
             }
             Self::Native { header, .. } => put(header),
         }
-        uet_crc::append(0, &prefix[..len])
+        (prefix, len)
     }
 
     /// Overwrites the last [`LEN`] bytes of `packet` with the trailer of the rest.

@@ -6,6 +6,7 @@ mod life_cycle;
 mod matching;
 mod properties;
 mod recovery;
+mod remote;
 
 use uet_core::{Config, DType, Matching, Nanos, OpId, PeerId, Placement, ReduceOp};
 use uet_testkit::{Dice, LATENCY, MODES, Network};

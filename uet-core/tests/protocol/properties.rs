@@ -2,8 +2,9 @@
 
 use super::*;
 use std::collections::BTreeMap;
+use uet_core::Delivery;
 use uet_core::wire::Psn;
-use uet_testkit::Faults;
+use uet_testkit::{Faults, Model};
 
 const HOSTS: usize = 3;
 
@@ -53,6 +54,7 @@ fn random_network(seed: u64, dice: &mut Dice) -> (Network, Config) {
     config.max_unexpected = dice.pick(&[2, 1000]);
     config.max_burst = dice.pick(&[1, 15]);
     config.standing_credit = dice.pick(&[1, 16 << 10]);
+    (config.random_start, config.sprays_packets) = (seed % 4 == 0, seed % 5 == 0);
     config.idle_timeout = dice.pick(&[MILLISECOND, SECOND]);
     config.start_psn = dice.chance(50).then(|| Psn(u32::MAX - dice.below(200) as u32));
     let mut net = Network::new(HOSTS, &config, seed);
@@ -112,6 +114,28 @@ fn every_message_arrives_exactly_once_and_in_send_order() {
     for name in faults.into_iter().chain(traps) {
         assert!(totals[name] > 100, "{name} was hardly reached: {totals:?}");
     }
+}
+
+#[test]
+fn every_operation_in_every_mode_does_exactly_what_the_model_says() {
+    let (mut lost_datagrams, mut out_of_order, mut duplicates) = (0, 0, 0);
+    for seed in 0..seeds(300) {
+        let mut dice = Dice::new(seed);
+        let (mut net, _) = random_network(seed, &mut dice);
+        println!("seed {seed}: {:?}", net.faults);
+        let mut model = Model::new(&mut net);
+        for _ in 0..40 {
+            let (from, kind) = (dice.below(2) as usize, dice.below(Model::KINDS.into()) as u8);
+            let delivery = dice.pick(&[Delivery::Rud, Delivery::Rod, Delivery::Rudi]);
+            model.start(&mut net, from, kind, delivery, dice.pick(&[0, 1, 16, 17, 1024, 1025, 5000, 40_000]));
+            pause(&mut net, &mut dice);
+        }
+        lost_datagrams += model.verify(&mut net);
+        close(&mut net);
+        out_of_order += net.total(|it| it.out_of_order);
+        duplicates += net.total(|it| it.duplicates);
+    }
+    assert!(lost_datagrams > 50 && out_of_order > 1000 && duplicates > 1000);
 }
 
 /// The test network panics if a span is touched after its operation has ended.

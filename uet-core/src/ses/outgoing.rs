@@ -1,0 +1,250 @@
+//! One message that we send, and the headers of its packets.
+
+use super::{Events, Tokens};
+use crate::op::Action;
+use crate::profile::Sizes;
+use crate::wire::{Opcode, ReturnCode, Ses, SesRequest, SesResponse};
+use crate::{Config, Envelope, Message, OpError, OpId, PeerId, RegionId, Span, Target};
+
+/// What the two operands of a comparing atomic count for as a message.
+const OPERANDS: u32 = 32;
+
+/// One packet's share of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Fragment {
+    pub message_id: u16,
+    /// The bytes that it carries, or for a read asks for.
+    pub len: u16,
+    pub offset: u32,
+    pub last: bool,
+}
+
+/// Who waits for a message, and lends its bytes.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Owner {
+    Caller(OpId, Span),
+    /// It is registered memory that a peer has asked for.
+    Region(Span),
+    /// It asks a peer to restart a deferred message.
+    Restart,
+    /// The target has deferred it, and discards the rest of this attempt.
+    Deferred,
+    /// Its operation has ended, so what remains is sent without data and marked as an error.
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Request(Action),
+    Restart,
+    /// With the header of its first packet.
+    ReadData(SesResponse),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Outgoing {
+    pub(super) owner: Owner,
+    kind: Kind,
+    target: Target,
+    pub envelope: Envelope,
+    pub(super) tokens: Tokens,
+    lazy: bool,
+    /// What an atomic fetched.
+    pub(super) value: u64,
+}
+
+/// A packet's SES header and what follows it.
+pub(crate) struct Cut {
+    pub ses: Ses,
+    /// An atomic's one operand, big-endian, and its length.
+    pub operand: ([u8; 8], usize),
+    pub payload: Option<Span>,
+    /// Somebody waits for its ACK.
+    pub awaited: bool,
+}
+
+impl Outgoing {
+    pub fn new(op: OpId, message: &Message, len: u32, token: u32) -> Self {
+        let (target, initiator) = (message.to, message.initiator.unwrap_or(0));
+        Self {
+            owner: Owner::Caller(op, message.data),
+            kind: Kind::Request(message.action),
+            target,
+            envelope: Envelope { peer: target.peer, queue: target.index, tag: message.tag, initiator, len },
+            tokens: Tokens { sender: token, receiver: 0 },
+            lazy: message.lazy,
+            value: 0,
+        }
+    }
+
+    fn unasked(peer: PeerId, owner: Owner, kind: Kind, len: u32) -> Self {
+        let envelope = Envelope { peer, queue: 0, tag: None, initiator: 0, len };
+        Self { owner, kind, target: peer.into(), envelope, tokens: Tokens::default(), lazy: true, value: 0 }
+    }
+
+    pub fn ready_to_restart(peer: PeerId, tokens: Tokens) -> Self {
+        Self { tokens, ..Self::unasked(peer, Owner::Restart, Kind::Restart, 0) }
+    }
+
+    pub fn read_data(peer: PeerId, header: SesResponse, data: Span) -> Self {
+        Self::unasked(peer, Owner::Region(data), Kind::ReadData(header), data.len as u32)
+    }
+
+    pub fn op(&self) -> Option<OpId> {
+        if let Owner::Caller(op, _) = self.owner { Some(op) } else { None }
+    }
+
+    pub fn end(&mut self, result: Result<(), OpError>, events: &mut Events) {
+        match (self.owner, result) {
+            (Owner::Caller(op, _), _) => events.complete_with(op, result.map(|()| self.envelope), self.value),
+            (Owner::Restart, Err(error)) => {
+                events.not_restarted.push((self.envelope.peer, self.tokens, error))
+            }
+            (Owner::Deferred, _) => return,
+            _ => {}
+        }
+        self.owner = Owner::Gone;
+    }
+
+    pub(super) fn revoke(&mut self, region: RegionId) {
+        if matches!(self.owner, Owner::Region(span) if span.region == region) {
+            self.owner = Owner::Gone;
+        }
+    }
+
+    pub(super) fn may_be_deferred(&self) -> bool {
+        matches!((self.owner, self.kind), (Owner::Caller(..), Kind::Request(Action::Send)))
+            && self.tokens.receiver == 0
+            && self.envelope.len > 0
+    }
+
+    /// Where a read that is still wanted puts its data.
+    pub fn destination(&self) -> Option<Span> {
+        if let (Owner::Caller(_, span), Kind::Request(Action::Read { .. })) = (self.owner, self.kind) {
+            Some(span)
+        } else {
+            None
+        }
+    }
+
+    /// The size of the element that it fetches, if it does.
+    pub(super) fn fetches(&self) -> Option<usize> {
+        if let Kind::Request(Action::Fetch { dtype, .. }) = self.kind { Some(dtype.size()) } else { None }
+    }
+
+    /// The bytes from `offset` on that are still to be sent or asked for.
+    fn left(&self, offset: u32) -> u32 {
+        if matches!(self.owner, Owner::Caller(..) | Owner::Region(_)) {
+            self.envelope.len - offset
+        } else {
+            0
+        }
+    }
+
+    /// The credit that they need.
+    pub(super) fn charge(&self, offset: u32, sizes: Sizes) -> u64 {
+        match self.destination() {
+            Some(_) => u64::from(self.left(offset).div_ceil(sizes.payload).max(1)) * sizes.message_charge(0),
+            None => sizes.message_charge(self.left(offset)),
+        }
+    }
+
+    /// Cuts the packet at `next_offset`, and moves that on, or unsets it after the last.
+    pub fn fragment(&self, message_id: u16, next_offset: &mut Option<u32>, sizes: Sizes) -> Option<Fragment> {
+        let offset = (*next_offset)?;
+        let left = self.left(offset);
+        let len = left.min(sizes.payload);
+        *next_offset = (len < left).then_some(offset + len);
+        Some(Fragment { message_id, offset, len: len as u16, last: len == left })
+    }
+
+    pub fn cut(&self, fragment: Fragment, config: &Config) -> Cut {
+        let payload = match self.owner {
+            Owner::Caller(_, span) | Owner::Region(span)
+                if fragment.len > 0 && self.destination().is_none() =>
+            {
+                Some(span.part(fragment.offset.into(), fragment.len.into()))
+            }
+            _ => None,
+        };
+        let mut cut =
+            Cut { ses: Ses::None, operand: ([0; 8], 0), payload, awaited: fragment.last && !self.lazy };
+        let (payload_length, is_gone) =
+            (payload.map_or(0, |_| fragment.len), matches!(self.owner, Owner::Gone));
+        let Tokens { sender, receiver } = self.tokens;
+        let mut header = SesRequest {
+            ie: is_gone,
+            rel: !self.target.absolute,
+            som: fragment.offset == 0,
+            eom: fragment.last,
+            message_id: fragment.message_id,
+            job_id: self.target.job.unwrap_or(config.job_id),
+            pid_on_fep: self.target.process,
+            resource_index: self.target.index,
+            initiator_restart_token: sender,
+            target_restart_token: receiver,
+            initiator: self.envelope.initiator,
+            match_bits: self.envelope.tag.unwrap_or(0),
+            payload_length,
+            message_offset: fragment.offset,
+            request_length: self.envelope.len,
+            ..SesRequest::default()
+        };
+        match self.kind {
+            Kind::ReadData(first) => {
+                let return_code = if is_gone { ReturnCode::BAD_MKEY } else { ReturnCode::OK };
+                let message_offset = first.message_offset + fragment.offset;
+                cut.awaited = message_offset + u32::from(fragment.len) == first.modified_length;
+                return Cut {
+                    ses: Ses::Response(SesResponse { return_code, payload_length, message_offset, ..first }),
+                    ..cut
+                };
+            }
+            Kind::Restart => {
+                header.opcode = Opcode::DEFERRABLE_RTR;
+                (header.initiator_restart_token, header.target_restart_token) = (receiver, sender);
+            }
+            Kind::Request(action) => self.describe(action, fragment, &mut header, &mut cut),
+        }
+        Cut { ses: Ses::Request(header), ..cut }
+    }
+
+    fn describe(&self, action: Action, fragment: Fragment, header: &mut SesRequest, cut: &mut Cut) {
+        (header.opcode, header.buffer_offset) = match action {
+            Action::Send if self.target.delivery == crate::Delivery::Uud => (Opcode::DATAGRAM_SEND, 0),
+            Action::Send if self.envelope.tag.is_some() => (Opcode::DEFERRABLE_TSEND, 0),
+            Action::Send => (Opcode::DEFERRABLE_SEND, 0),
+            Action::Write { offset, immediate } => {
+                (header.hd, header.header_data) = (header.som && immediate.is_some(), immediate.unwrap_or(0));
+                (Opcode::WRITE, offset)
+            }
+            Action::Read { offset } => {
+                // A first packet has no length of its own, and the ends may differ in their payload size.
+                (header.payload_length, header.header_data) = (fragment.len, fragment.len.into());
+                (Opcode::READ, offset)
+            }
+            Action::Atomic { offset, op, dtype } => {
+                (header.atomic.opcode, header.atomic.datatype) = (op as u8, dtype.code());
+                (Opcode::ATOMIC, offset)
+            }
+            Action::Fetch { offset, op, dtype, operand, compare } => {
+                (header.atomic.opcode, header.atomic.datatype) = (op as u8, dtype.code());
+                (header.atomic.swap, header.atomic.compare) = (operand.into(), compare.into());
+                header.request_length = if op.compares() { OPERANDS } else { dtype.size() as u32 };
+                cut.operand = (
+                    (operand << (64 - 8 * dtype.size())).to_be_bytes(),
+                    if op.compares() { 0 } else { dtype.size() },
+                );
+                (Opcode::FETCHING_ATOMIC, offset)
+            }
+        };
+    }
+}
+
+impl Cut {
+    pub fn into_transmit(self, peer: PeerId, entropy: u16, pds: crate::wire::Pds) -> crate::Transmit {
+        let mut header = crate::wire::Headers::new(pds, self.ses).encode();
+        header.append(&self.operand.0[..self.operand.1]);
+        crate::Transmit { peer, entropy, class: crate::Class::Data, header, payload: self.payload }
+    }
+}

@@ -1,0 +1,176 @@
+//! Registered memory, and what peers' packets do to it.
+//!
+//! Every packet is checked by itself, against the whole message that it claims to be part of. So
+//! nothing that an earlier packet said, or a region that has since gone, can let it reach further.
+
+use super::{Piece, Reply, atomic};
+use crate::wire::{Opcode, RequestFormat, ReturnCode, SesRequest};
+use crate::{Access, AtomicOp, Config, DType, Memory, Placement, Span};
+use std::collections::BTreeMap;
+
+/// The bit of a key that allows RUDI.
+const IDEMPOTENT: u64 = 1 << 63;
+const SECRET_BITS: u32 = 48;
+
+/// What is left to do for a packet that has been executed.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Done {
+    Nothing,
+    /// The response carries data.
+    Reply(Reply),
+    /// These bytes are wanted.
+    Read(Span),
+}
+
+#[derive(Default)]
+pub(crate) struct Regions(BTreeMap<(u16, u64), (Span, Access)>);
+
+/// Whether a request is for this endpoint at all.
+pub(crate) fn check_address(header: &SesRequest, config: &Config) -> Result<(), ReturnCode> {
+    match header {
+        _ if header.rel && header.job_id != config.job_id => Err(ReturnCode::BAD_JOB_ID),
+        _ if header.pid_on_fep != config.process => Err(ReturnCode::BAD_PID),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn is_remote_access(opcode: Opcode) -> bool {
+    matches!(opcode, Opcode::WRITE | Opcode::READ | Opcode::ATOMIC | Opcode::FETCHING_ATOMIC)
+}
+
+impl Regions {
+    /// Returns the key.
+    pub fn add(&mut self, span: Span, access: Access, secret: u64) -> u64 {
+        let key_from = |step| {
+            (secret.wrapping_add(step) % (1 << SECRET_BITS)) | if access.idempotent { IDEMPOTENT } else { 0 }
+        };
+        let key = (0..).map(key_from).find(|&key| !self.0.contains_key(&(access.index, key))).unwrap_or(0);
+        self.0.insert((access.index, key), (span, access));
+        key
+    }
+
+    pub fn remove(&mut self, region: crate::RegionId) {
+        self.0.retain(|_, (span, _)| span.region != region);
+    }
+
+    /// The `len` bytes that a message is about, if it may have them.
+    fn resolve(&self, header: &SesRequest, len: u64, config: &Config) -> Result<Span, ReturnCode> {
+        let index = header.resource_index;
+        let found = self.0.get(&(index, header.match_bits));
+        let (reads, writes) = match header.opcode {
+            Opcode::FETCHING_ATOMIC => (true, header.atomic.opcode != AtomicOp::Read as u8),
+            opcode => (opcode == Opcode::READ, opcode != Opcode::READ),
+        };
+        match found {
+            None if self.0.range((index, 0)..=(index, u64::MAX)).next().is_none() => {
+                Err(ReturnCode::BAD_INDEX)
+            }
+            _ if header.ri_generation != 0 => Err(ReturnCode::BAD_GENERATION),
+            None => Err(ReturnCode::BAD_MKEY),
+            Some((_, access)) if !access.any_job && header.job_id != access.job.unwrap_or(config.job_id) => {
+                Err(ReturnCode::PERM_VIOLATION)
+            }
+            Some((_, access)) if (reads && !access.readable) || (writes && !access.writable) => {
+                Err(ReturnCode::OP_VIOLATION)
+            }
+            Some((span, _)) if header.buffer_offset.checked_add(len).is_none_or(|end| end > span.len) => {
+                Err(ReturnCode::BAD_ADDR)
+            }
+            Some((span, _)) => Ok(span.part(header.buffer_offset, len)),
+        }
+    }
+
+    /// Executes a well-formed packet of a write, a read or an atomic.
+    pub fn execute(
+        &self,
+        piece: &Piece,
+        memory: &mut impl Memory,
+        config: &Config,
+    ) -> Result<Done, ReturnCode> {
+        let header = piece.header;
+        check_address(header, config)?;
+        // The short formats have no key, or no id for the data that returns.
+        let answers_with_data = matches!(header.opcode, Opcode::READ | Opcode::FETCHING_ATOMIC);
+        if header.format == RequestFormat::Small
+            || (header.format == RequestFormat::Medium && answers_with_data)
+        {
+            return Err(ReturnCode::UNSUPPORTED_OP);
+        }
+        let part = |len: u32| {
+            Ok(self
+                .resolve(header, header.request_length.into(), config)?
+                .part(header.message_offset.into(), len.into()))
+        };
+        match header.opcode {
+            Opcode::WRITE => part(piece.len)
+                .map(|span| memory.place(span, Placement::Copy, piece.bytes))
+                .map(|()| Done::Nothing),
+            Opcode::READ => part(piece.wanted(config)).map(Done::Read),
+            _ => self.execute_atomic(piece, memory, config),
+        }
+    }
+
+    /// The same for a packet that may come again.
+    pub fn execute_idempotent(
+        &self,
+        piece: &Piece,
+        memory: &mut impl Memory,
+        config: &Config,
+    ) -> Result<Done, ReturnCode> {
+        let header = piece.header;
+        match header.opcode {
+            Opcode::WRITE | Opcode::READ if header.match_bits & IDEMPOTENT == 0 => {
+                Err(ReturnCode::OP_VIOLATION)
+            }
+            Opcode::READ if piece.wanted(config) > config.payload_size => Err(ReturnCode::UNSUPPORTED_SIZE),
+            Opcode::WRITE | Opcode::READ if !header.hd && !header.ie => self.execute(piece, memory, config),
+            _ => Err(ReturnCode::UNSUPPORTED_OP),
+        }
+    }
+
+    fn execute_atomic(
+        &self,
+        piece: &Piece,
+        memory: &mut impl Memory,
+        config: &Config,
+    ) -> Result<Done, ReturnCode> {
+        let (header, fetches) = (piece.header, piece.header.opcode == Opcode::FETCHING_ATOMIC);
+        let dtype = DType::from_code(header.atomic.datatype).ok_or(ReturnCode::AMO_UNSUPPORTED_DT)?;
+        let op = AtomicOp::from_code(header.atomic.opcode).filter(|&op| atomic::is_defined(op, dtype));
+        let (op, size) = (op.ok_or(ReturnCode::AMO_UNSUPPORTED_OP)?, dtype.size());
+        let is_single = fetches || op.compares();
+        let whole =
+            self.resolve(header, if is_single { size as u64 } else { header.request_length.into() }, config)?;
+        let lengths = [header.request_length, header.message_offset, piece.len];
+        if !header.buffer_offset.is_multiple_of(size as u64) {
+            return Err(ReturnCode::AMO_UNALIGNED);
+        } else if lengths.iter().any(|len| !len.is_multiple_of(size as u32))
+            || (is_single
+                && !(header.som
+                    && header.eom
+                    && (op.compares() || op == AtomicOp::Read || piece.bytes.len() == size)))
+        {
+            return Err(ReturnCode::AMO_UNSUPPORTED_SIZE);
+        }
+        if !is_single {
+            memory.update(whole.part(header.message_offset.into(), piece.len.into()), &mut |elements| {
+                for (element, operand) in elements.chunks_exact_mut(size).zip(piece.bytes.chunks_exact(size))
+                {
+                    atomic::apply(op, dtype, element, atomic::from_big_endian(operand), 0);
+                }
+            });
+            return Ok(Done::Nothing);
+        }
+        let operand =
+            if op.compares() { header.atomic.swap as u64 } else { atomic::from_big_endian(piece.bytes) };
+        let mut old = 0;
+        memory.update(whole, &mut |element| {
+            old = atomic::apply(op, dtype, element, operand, header.atomic.compare as u64)
+        });
+        Ok(if fetches {
+            Done::Reply(Reply::with_data(header, &old.to_be_bytes()[8 - size..]))
+        } else {
+            Done::Nothing
+        })
+    }
+}

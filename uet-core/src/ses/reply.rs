@@ -1,0 +1,54 @@
+//! Responses to requests, with the little data that one can carry.
+
+use crate::wire::{ResponseFormat, ResponseOpcode, ReturnCode, SesRequest, SesResponse};
+
+/// The longest read that is answered in its ACK.
+pub(crate) const MOST_IN_ACK: usize = 16;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Reply {
+    pub header: SesResponse,
+    data: [u8; MOST_IN_ACK],
+}
+
+impl Reply {
+    /// It accepts no bytes: an error, or with `OK` a deferral.
+    pub fn verdict(request: &SesRequest, return_code: ReturnCode) -> Self {
+        let header = SesResponse {
+            list: (return_code == ReturnCode::OK).into(),
+            opcode: ResponseOpcode::RESPONSE,
+            return_code,
+            message_id: request.message_id,
+            job_id: request.job_id,
+            ..SesResponse::default()
+        };
+        Self { header, ..Self::default() }
+    }
+
+    pub fn with_data(request: &SesRequest, bytes: &[u8]) -> Self {
+        let mut data = [0; MOST_IN_ACK];
+        data[..bytes.len()].copy_from_slice(bytes);
+        Self { header: data_header(request, bytes.len() as u16), data }
+    }
+
+    pub fn data(&self) -> &[u8] {
+        &self.data[..self.header.payload_length.into()]
+    }
+}
+
+/// The header of `len` bytes that answer a read's packet.
+pub(crate) fn data_header(request: &SesRequest, len: u16) -> SesResponse {
+    SesResponse {
+        format: ResponseFormat::Data,
+        opcode: ResponseOpcode::RESPONSE_W_DATA,
+        return_code: ReturnCode::OK,
+        // Some peers look the read up by the wrong one.
+        message_id: request.message_id,
+        read_request_message_id: request.message_id,
+        job_id: request.job_id,
+        modified_length: request.request_length,
+        payload_length: len,
+        message_offset: request.message_offset,
+        ..SesResponse::default()
+    }
+}

@@ -1,0 +1,39 @@
+//! Writes with immediate data that have landed, and the operations that wait for one.
+
+use super::Events;
+use crate::{Envelope, OpError, OpId};
+use std::collections::VecDeque;
+
+#[derive(Default)]
+pub(crate) struct Signals {
+    waiting: VecDeque<OpId>,
+    landed: VecDeque<(Envelope, u64)>,
+}
+
+impl Signals {
+    pub fn unclaimed(&self) -> usize {
+        self.landed.len()
+    }
+
+    pub fn post(&mut self, op: OpId, events: &mut Events) {
+        self.waiting.push_back(op);
+        self.pair(events);
+    }
+
+    pub fn land(&mut self, write: Envelope, immediate: u64, events: &mut Events) {
+        self.landed.push_back((write, immediate));
+        self.pair(events);
+    }
+
+    fn pair(&mut self, events: &mut Events) {
+        if let (Some(&op), Some(&(write, immediate))) = (self.waiting.front(), self.landed.front()) {
+            self.waiting.pop_front();
+            self.landed.pop_front();
+            events.complete_with(op, Ok(write), immediate);
+        }
+    }
+
+    pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, events: &mut Events) {
+        self.waiting.retain(|&op| chosen(op).then(|| events.complete(op, Err(OpError::Cancelled))).is_none());
+    }
+}

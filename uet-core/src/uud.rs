@@ -1,0 +1,37 @@
+//! Unreliable datagrams that wait for their turn on the link.
+
+use crate::context::Context;
+use crate::ses::Outgoing;
+use crate::wire::Pds;
+use crate::{OpError, OpId, Transmit};
+use std::collections::VecDeque;
+
+#[derive(Default)]
+pub(crate) struct Datagrams(VecDeque<Outgoing>);
+
+impl Datagrams {
+    pub fn push(&mut self, message: Outgoing) {
+        self.0.push_back(message);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// It completes as it leaves: the driver reads its payload before it looks for completions.
+    pub fn transmit(&mut self, cx: &mut Context) -> Option<Transmit> {
+        let mut message = self.0.pop_front()?;
+        let cut = message.cut(message.fragment(0, &mut Some(0), cx.sizes)?, &cx.config);
+        message.end(Ok(()), &mut cx.events);
+        cx.counters.data_packets += 1;
+        let entropy = (cx.counters.data_packets % u64::from(cx.config.entropies)) as u16;
+        Some(cut.into_transmit(message.envelope.peer, entropy, Pds::Uud))
+    }
+
+    pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, cx: &mut Context) {
+        self.0.retain_mut(|message| {
+            let is_chosen = message.op().is_some_and(&mut *chosen);
+            is_chosen.then(|| message.end(Err(OpError::Cancelled), &mut cx.events)).is_none()
+        });
+    }
+}

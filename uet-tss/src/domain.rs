@@ -1,0 +1,232 @@
+//! One member of a secure domain, in cluster mode.
+
+use crate::DomainKey;
+use crate::keys::PacketKey;
+use crate::packet::{self, ICV};
+use crate::replay::ReplayWindow;
+use uet_core::wire::trailer::Encapsulation;
+use uet_core::wire::{Headers, Pds, Ses, Tss};
+
+const HEADER: usize = 16;
+/// Enough of a PDS header to answer a trimmed packet. It is authenticated all the same.
+const CLEAR: usize = 12;
+/// What sealing adds to a packet, which then needs no CRC.
+pub const OVERHEAD: usize = HEADER + ICV;
+
+const SDI: u32 = 1;
+const COUNTER_BITS: u32 = 48;
+/// A sender takes a new key after 2^24 packets, long before AES-GCM wears out.
+const REKEY_SHIFT: u32 = 24;
+
+/// What keeps a member's nonces apart from all others' under one domain key.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    ssi: u32,
+    tsc: u64,
+}
+
+impl Identity {
+    /// For a key that is new, and has one member of each rank.
+    pub fn of_rank(rank: u32) -> Self {
+        Self { ssi: rank, tsc: 0 }
+    }
+
+    /// For a key that others use too, or have used: 71 of these bits go into the member's own key.
+    pub fn from_random(bits: [u8; 16]) -> Self {
+        let bits = u128::from_le_bytes(bits);
+        Self {
+            ssi: (bits >> 64) as u32,
+            tsc: bits as u64 >> REKEY_SHIFT << REKEY_SHIFT & !(1 << (COUNTER_BITS - 1)),
+        }
+    }
+}
+
+/// Everything that decides a packet's key: the domain key's serial number, `ssi`, epoch and rekey.
+type KeyName = (u64, u32, u64);
+
+/// Why a packet was dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rejection {
+    /// It was altered, forged, or sealed with another key or none.
+    Unauthentic,
+    /// It has come before.
+    Replayed,
+}
+
+/// What is remembered of one sender. Only authentic packets change it.
+#[derive(Default)]
+pub struct Source {
+    /// The latest two, since packets from before a change arrive after it.
+    keys: Vec<(KeyName, PacketKey)>,
+    window: Option<((u32, u16), ReplayWindow)>,
+}
+
+/// Seals this member's packets, and opens the others'.
+pub struct Domain {
+    /// By association number, which is the last bit of the serial number.
+    keys: [Option<(u64, DomainKey)>; 2],
+    sending: u64,
+    identity: Identity,
+    own: Option<(KeyName, PacketKey)>,
+    opened: Vec<u8>,
+}
+
+impl Domain {
+    /// No two members may ever have one key and one identity.
+    pub fn new(key: DomainKey, identity: Identity) -> Self {
+        Self { keys: [Some((0, key)), None], sending: 0, identity, own: None, opened: Vec::new() }
+    }
+
+    /// The first step of a rotation: accept `key` too.
+    pub fn install(&mut self, key: DomainKey) {
+        let newest = self.keys.iter().flatten().map(|it| it.0).max().unwrap_or(0);
+        // Never the serial number of a key that it replaces, which sources may have cached.
+        let serial = newest + if newest == self.sending { 1 } else { 2 };
+        self.keys[serial as usize % 2] = Some((serial, key));
+    }
+
+    /// The second, once all members have installed it: send with it.
+    pub fn switch(&mut self) {
+        self.sending = self.keys.iter().flatten().map(|it| it.0).max().unwrap_or(0);
+    }
+
+    /// The third, once all have switched: accept no other.
+    pub fn retire(&mut self) {
+        self.keys[(self.sending as usize + 1) % 2] = None;
+    }
+
+    /// Writes `header` and `payload`, sealed, into a `packet` that is [`OVERHEAD`] longer than both.
+    /// A member that has used up its counter writes zeros, which nobody accepts.
+    pub fn seal(&mut self, wrapping: &Encapsulation, packet: &mut [u8], header: &[u8], payload: &[u8]) {
+        let (Identity { ssi, tsc }, an) = (self.identity, self.sending as usize % 2);
+        let Some((serial, domain_key)) = self.keys[an].as_ref().filter(|_| counter(tsc.wrapping_add(1)) > 0)
+        else {
+            return packet.fill(0);
+        };
+        self.identity.tsc += 1;
+        let name = (*serial, ssi, tsc >> REKEY_SHIFT);
+        self.own.take_if(|own| own.0 != name);
+        let (_, key) = self.own.get_or_insert_with(|| (name, derive(domain_key, ssi, tsc)));
+        let mut tss = Tss::default();
+        (tss.sp, tss.an, tss.sdi, tss.ssi, tss.tsc) = (true, an == 1, SDI, ssi, tsc);
+        packet[..HEADER].copy_from_slice(&Headers::new(Pds::Tss(tss), Ses::None).encode());
+        packet[HEADER..][..header.len()].copy_from_slice(header);
+        packet[HEADER + header.len()..][..payload.len()].copy_from_slice(payload);
+        packet::seal(
+            key,
+            key.nonce(ssi, tsc),
+            wrapping,
+            packet,
+            HEADER + CLEAR.min(header.len() + payload.len()),
+        );
+    }
+
+    /// The packet inside, from its PDS header to the end of its payload.
+    pub fn open(
+        &mut self,
+        source: &mut Source,
+        wrapping: &Encapsulation,
+        sealed: &[u8],
+    ) -> Result<&[u8], Rejection> {
+        let (Ok(Pds::Tss(Tss { sp: true, an, sdi: SDI, ssi, tsc, .. })), Some(len)) =
+            (Pds::parse(sealed), sealed.len().checked_sub(OVERHEAD))
+        else {
+            return Err(Rejection::Unauthentic);
+        };
+        let (serial, domain_key) = self.keys[usize::from(an)].as_ref().ok_or(Rejection::Unauthentic)?;
+        let (name, mut fresh) = ((*serial, ssi, tsc >> REKEY_SHIFT), None);
+        let known = source.keys.iter().find(|it| it.0 == name).map(|it| &it.1);
+        let key = known.unwrap_or_else(|| fresh.insert(derive(domain_key, ssi, tsc)));
+        self.opened.clear();
+        self.opened.extend_from_slice(sealed);
+        if !packet::open(key, key.nonce(ssi, tsc), wrapping, &mut self.opened, HEADER + CLEAR.min(len)) {
+            return Err(Rejection::Unauthentic);
+        }
+        let sender = (ssi, (tsc >> COUNTER_BITS) as u16);
+        source.window.take_if(|window| window.0 != sender);
+        if !source.window.get_or_insert_with(|| (sender, ReplayWindow::new())).1.admit(counter(tsc)) {
+            return Err(Rejection::Replayed);
+        }
+        if let Some(key) = fresh {
+            source.keys.truncate(1);
+            source.keys.insert(0, (name, key));
+        }
+        Ok(&self.opened[HEADER..][..len])
+    }
+
+    /// What can be read of a trimmed packet, which nothing vouches for: a PDS header, with zeros for what is encrypted.
+    pub fn peek(trimmed: &[u8]) -> Option<[u8; 16]> {
+        let mut header = [0; 16];
+        header[..CLEAR].copy_from_slice(trimmed.get(HEADER..HEADER + CLEAR)?);
+        matches!(Pds::parse(trimmed), Ok(Pds::Tss(_))).then_some(header)
+    }
+}
+
+fn counter(tsc: u64) -> u64 {
+    tsc % (1 << COUNTER_BITS)
+}
+
+fn derive(key: &DomainKey, ssi: u32, tsc: u64) -> PacketKey {
+    PacketKey::of_cluster(key, (tsc >> COUNTER_BITS) as u16, (counter(tsc) >> REKEY_SHIFT) as u32, ssi)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PLAIN: &[u8] = b"a PDS header and the secret";
+
+    fn wrapping(port: u16) -> Encapsulation {
+        Encapsulation::Udp { source: ([10, 0, 0, 1], port).into(), destination: ([10, 0, 0, 2], 4793).into() }
+    }
+
+    fn member(key: u8, rank: u32) -> Domain {
+        Domain::new(DomainKey::new([key; 32]), Identity::of_rank(rank))
+    }
+
+    fn seal(domain: &mut Domain) -> Vec<u8> {
+        let mut packet = vec![0; PLAIN.len() + OVERHEAD];
+        domain.seal(&wrapping(1), &mut packet, &PLAIN[..5], &PLAIN[5..]);
+        packet
+    }
+
+    #[test]
+    fn every_bit_and_the_addresses_are_covered_and_a_packet_passes_once() {
+        let (packet, mut receiver, source) = (seal(&mut member(1, 0)), member(1, 1), &mut Source::default());
+        for bit in 0..8 * packet.len() {
+            let mut altered = packet.clone();
+            altered[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(receiver.open(source, &wrapping(1), &altered), Err(Rejection::Unauthentic));
+            assert_eq!(receiver.open(source, &wrapping(1), &packet[..bit / 8]), Err(Rejection::Unauthentic));
+        }
+        assert_eq!(receiver.open(source, &wrapping(2), &packet), Err(Rejection::Unauthentic));
+        assert_eq!(member(2, 1).open(source, &wrapping(1), &packet), Err(Rejection::Unauthentic));
+        assert_eq!(receiver.open(source, &wrapping(1), &packet), Ok(PLAIN));
+        assert_eq!(receiver.open(source, &wrapping(1), &packet), Err(Rejection::Replayed));
+        assert_eq!(Domain::peek(&packet[..28]).unwrap()[..12], PLAIN[..12]);
+    }
+
+    #[test]
+    fn keys_change_by_the_counter_and_by_rotation_and_the_counter_never_wraps() {
+        let (mut sender, mut receiver, mut source) = (member(1, 0), member(1, 1), Source::default());
+        let mut passes =
+            |receiver: &mut Domain, packet: &[u8]| receiver.open(&mut source, &wrapping(1), packet).is_ok();
+        sender.identity.tsc = (1 << REKEY_SHIFT) - 1;
+        let [last, first, late, too_late] = [(); 4].map(|()| seal(&mut sender));
+        assert!(
+            passes(&mut receiver, &first)
+                && passes(&mut receiver, &last)
+                && sender.own.as_ref().unwrap().0.2 == 1
+        );
+        for member in [&mut sender, &mut receiver] {
+            member.install(DomainKey::new([2; 32]));
+        }
+        sender.switch();
+        assert!(passes(&mut receiver, &seal(&mut sender)) && passes(&mut receiver, &late));
+        receiver.switch();
+        receiver.retire();
+        assert!(passes(&mut receiver, &seal(&mut sender)) && !passes(&mut receiver, &too_late));
+        sender.identity.tsc = (1 << COUNTER_BITS) - 2;
+        assert!(passes(&mut receiver, &seal(&mut sender)) && seal(&mut sender).iter().all(|&byte| byte == 0));
+    }
+}

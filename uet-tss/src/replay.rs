@@ -1,0 +1,42 @@
+//! Which of a sender's latest counter values have been seen.
+
+/// A sender counts its packets to all peers, and spraying reorders them.
+const WORDS: usize = 512;
+
+pub(crate) struct ReplayWindow {
+    newest_word: u64,
+    seen: Box<[u64; WORDS]>,
+}
+
+impl ReplayWindow {
+    pub fn new() -> Self {
+        Self { newest_word: 0, seen: Box::new([0; WORDS]) }
+    }
+
+    /// Records an authentic packet. Returns false if it has come before, or is too old to tell.
+    pub fn admit(&mut self, counter: u64) -> bool {
+        let (word, bit) = (counter / 64, 1 << (counter % 64));
+        for cleared in (self.newest_word + 1..=word).take(WORDS) {
+            self.seen[cleared as usize % WORDS] = 0;
+        }
+        self.newest_word = self.newest_word.max(word);
+        if word + WORDS as u64 <= self.newest_word {
+            return false;
+        }
+        let seen = &mut self.seen[word as usize % WORDS];
+        std::mem::replace(seen, *seen | bit) & bit == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_value_passes_once_in_any_order_unless_it_is_ancient() {
+        let mut window = ReplayWindow::new();
+        let admitted =
+            [5, 3, 5, 30_000, 4, 3, 32_768 + 5, 6, 1 << 47, 30_001].map(|counter| window.admit(counter));
+        assert_eq!(admitted, [true, true, false, true, true, false, true, false, true, false]);
+    }
+}
