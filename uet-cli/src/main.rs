@@ -4,6 +4,7 @@ mod bench;
 mod decode;
 mod doctor;
 mod launch;
+mod page;
 mod sim;
 mod units;
 
@@ -28,8 +29,8 @@ struct Cli {
 enum Command {
     /// Time and verify a collective, with the flags and table of nccl-tests.
     Bench(Box<bench::Args>),
-    /// Simulate a fabric of hosts that run the real protocol.
-    Sim(sim::Args),
+    /// Simulate a fabric of hosts that run the real protocol, or compare it with RoCEv2 and InfiniBand.
+    Sim(Box<sim::Args>),
     /// Check this host, and the network between ranks.
     Doctor(doctor::Args),
     /// Print the UET packets of a pcap or pcapng file.

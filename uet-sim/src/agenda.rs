@@ -1,7 +1,6 @@
 //! What happens next.
 
 use crate::Picos;
-use crate::frame::Frame;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
@@ -14,13 +13,15 @@ pub(crate) enum Alarm {
     PortFree(u32),
     /// A host's timer.
     Host(u32),
+    /// A reliable connection's.
+    Connection(u32),
     /// A flow's start time.
     Release(u32),
 }
 
-pub(crate) enum Event {
+pub(crate) enum Event<F> {
     /// A frame has crossed the link of this port.
-    Arrival(u32, Frame),
+    Arrival(u32, F),
     Alarm(Alarm),
 }
 
@@ -75,19 +76,19 @@ impl<T> Lanes<T> {
     }
 }
 
-pub(crate) struct Agenda {
+pub(crate) struct Agenda<F> {
     sending: Lanes<u32>,
-    crossing: Lanes<(u32, Frame)>,
+    crossing: Lanes<(u32, F)>,
     alarms: BinaryHeap<Reverse<(Picos, Alarm)>>,
 }
 
-impl Default for Agenda {
+impl<F> Default for Agenda<F> {
     fn default() -> Self {
         Self { sending: Lanes::new(), crossing: Lanes::new(), alarms: BinaryHeap::new() }
     }
 }
 
-impl Agenda {
+impl<F> Agenda<F> {
     pub fn set(&mut self, at: Picos, alarm: Alarm) {
         self.alarms.push(Reverse((at, alarm)));
     }
@@ -98,13 +99,13 @@ impl Agenda {
         }
     }
 
-    pub fn launch(&mut self, now: Picos, delay: Picos, port: u32, frame: Frame) {
+    pub fn launch(&mut self, now: Picos, delay: Picos, port: u32, frame: F) {
         self.crossing.push(now, delay, (port, frame), usize::MAX);
     }
 
     /// At one time, alarms come before arrivals.
     #[inline]
-    pub fn pop(&mut self) -> Option<(Picos, Event)> {
+    pub fn pop(&mut self) -> Option<(Picos, Event<F>)> {
         let (sent, crossed) = (self.sending.peek(), self.crossing.peek());
         if self.alarms.peek().is_some_and(|alarm| alarm.0.0 <= sent.0.min(crossed.0)) {
             self.alarms.pop().map(|Reverse((at, alarm))| (at, Event::Alarm(alarm)))

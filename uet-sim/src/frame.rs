@@ -38,6 +38,13 @@ impl Framing {
         Self { payload: PAYLOAD.into(), overhead: around + request + semantic, ack: around + 32 + 12 }
     }
 
+    /// Ethernet, IPv4 and UDP, then a transport header of 12 and a CRC of 4. An ACK has 4 more.
+    pub const ROCE: Self =
+        Self { payload: PAYLOAD as u64, overhead: FRAMING as u64 + 16, ack: FRAMING as u64 + 20 };
+
+    /// A routing header of 8, the same 16 and a CRC of 2; and an address of 16 in every packet, so that any can be placed.
+    pub const INFINIBAND: Self = Self { payload: PAYLOAD as u64, overhead: 26 + 16, ack: 26 + 4 };
+
     pub fn full_packet(self) -> u64 {
         self.payload + self.overhead
     }

@@ -1,19 +1,26 @@
 //! The hosts: real endpoints, told only what a real NIC or socket would tell them.
 
-use crate::agenda::Alarm;
+use crate::agenda::{Alarm, Event};
 use crate::dice::hash;
 use crate::error::{Error, Result};
-use crate::frame::{FRAMING, Frame, SHORTEST};
+use crate::fault::Harm;
+use crate::frame::{FRAMING, Frame, PAYLOAD, SHORTEST};
+use crate::links::Links;
 use crate::network::Network;
 use crate::payloads::Payloads;
-use crate::{NANOSECOND, Picos, Scenario, Software, picos};
+use crate::simulation::{Model, News, Nics, Post};
+use crate::traffic::Kind;
+use crate::{NANOSECOND, Picos, Report, Sample, Scenario, Software, picos, trace};
 use slab::Slab;
 use std::collections::VecDeque;
 use uet_core::wire::HeaderBytes;
-use uet_core::{Arrival, Class, Endpoint, Matching, Message, OpId, PeerId, Placement, Span, Transmit};
+use uet_core::{Arrival, Class, Endpoint, Matching, Message, OpError, PeerId, Placement, Transmit};
 
 /// What a kernel queues for its link before a socket blocks.
 const SOFTWARE_BACKLOG: u64 = 256 << 10;
+
+/// The core chooses the plane, so a NIC with several queues this much for each to keep them all busy.
+const PLANE_BACKLOG: u64 = 8 * PAYLOAD as u64;
 
 struct Body {
     from: u32,
@@ -32,11 +39,16 @@ struct Host {
     socket_bytes: u64,
 }
 
-pub(crate) struct Hosts {
-    pub now: Picos,
-    pub memory: Payloads,
+pub(crate) struct Uet {
+    now: Picos,
+    memory: Payloads,
     /// Hosts that may have something new to complete, send or wait for.
-    pub stirred: Vec<u32>,
+    stirred: Vec<u32>,
+    attending: Option<u32>,
+    released: Option<u32>,
+    network: Network,
+    stalls: Vec<Harm>,
+    names_senders: bool,
     hosts: Vec<Host>,
     bodies: Slab<Body>,
     software: Option<Software>,
@@ -44,7 +56,7 @@ pub(crate) struct Hosts {
     burst: Vec<Transmit>,
 }
 
-impl Hosts {
+impl Uet {
     pub fn new(scenario: &Scenario) -> Result<Self> {
         let host = |index: u32| {
             let mut config = scenario.endpoint();
@@ -57,6 +69,16 @@ impl Hosts {
         let (stirred, bodies, burst) = <_>::default();
         Ok(Self {
             now: 0,
+            attending: None,
+            released: None,
+            network: Network::new(scenario),
+            stalls: scenario
+                .faults
+                .iter()
+                .map(|it| it.0)
+                .filter(|it| matches!(it, Harm::Stalls(..)))
+                .collect(),
+            names_senders: matches!(scenario.traffic.kind, Kind::AllReduce { .. }),
             memory: Payloads::new(scenario.verify),
             stirred,
             hosts,
@@ -67,44 +89,30 @@ impl Hosts {
         })
     }
 
-    pub fn cores(&self) -> impl Iterator<Item = &Endpoint> {
-        self.hosts.iter().map(|host| &host.core)
-    }
-
-    pub fn core(&mut self, host: u32) -> &mut Endpoint {
-        &mut self.hosts[host as usize].core
-    }
-
-    pub fn send(&mut self, host: u32, op: OpId, message: Message) {
-        self.hosts[host as usize].core.send(self.now / NANOSECOND, op, message);
-        self.stirred.push(host);
-    }
-
-    pub fn recv(&mut self, host: u32, op: OpId, matching: Matching, span: Span, placement: Placement) {
-        self.hosts[host as usize].core.recv(
-            self.now / NANOSECOND,
-            op,
-            matching,
-            span,
-            placement,
-            &mut self.memory,
-        );
-        self.stirred.push(host);
-    }
-
-    pub fn on_arrival(&mut self, frame: Frame, network: &mut Network) {
-        let Some(software) = self.software else { return self.deliver(frame) };
+    fn on_arrival(&mut self, frame: Frame) {
+        // A stalled NIC has no way to pause the switch, and drops the data that it cannot pass on.
+        let is_stalled = |it: &Harm| matches!(*it, Harm::Stalls(host, from, until) if host == frame.to && (from..until).contains(&self.now));
+        let room = match self.software {
+            _ if !frame.is_control
+                && frame.size > 2 * SHORTEST as u16
+                && self.stalls.iter().any(is_stalled) =>
+            {
+                0
+            }
+            Some(software) => software.socket_buffer,
+            None => return self.deliver(frame),
+        };
         let host = &mut self.hosts[frame.to as usize];
-        if host.socket_bytes + u64::from(frame.size) > software.socket_buffer {
-            network.losses.overflowed += 1;
-            return network.discarded.push(frame.body);
+        if host.socket_bytes + u64::from(frame.size) > room {
+            self.network.losses.overflowed += 1;
+            return self.network.discarded.push(frame.body);
         }
         host.socket_bytes += u64::from(frame.size);
         host.socket.push_back(frame);
-        self.wake(frame.to, self.now, network);
+        self.wake(frame.to, self.now);
     }
 
-    pub fn on_alarm(&mut self, index: u32, network: &mut Network) {
+    fn on_alarm(&mut self, index: u32) {
         let host = &mut self.hosts[index as usize];
         if host.alarm != self.now {
             return;
@@ -115,7 +123,7 @@ impl Hosts {
         }
         self.hosts[index as usize].core.handle_timeout(self.now / NANOSECOND, &mut self.memory);
         self.stirred.push(index);
-        network.discarded.drain(..).for_each(|body| _ = self.bodies.remove(body as usize));
+        self.network.discarded.drain(..).for_each(|body| _ = self.bodies.remove(body as usize));
     }
 
     fn deliver(&mut self, frame: Frame) {
@@ -143,12 +151,16 @@ impl Hosts {
 
     /// Sends what the host's link has room for, and sets its alarm. A NIC takes one packet when the
     /// link is idle, and software queues bursts whenever it runs.
-    pub fn transmit(&mut self, index: u32, network: &mut Network) {
+    fn transmit(&mut self, index: u32) {
         if self.next_run(index, self.now) > self.now {
-            return self.wake(index, self.now, network);
+            return self.wake(index, self.now);
         }
-        let (budget, room) = if self.software.is_some() { (64, SOFTWARE_BACKLOG) } else { (1, 0) };
-        while network.backlog(index).is_none_or(|bytes| bytes < room)
+        let (budget, room) = match u64::from(self.network.links.topology.planes) {
+            planes if self.software.is_some() => (64, planes * SOFTWARE_BACKLOG),
+            1 => (1, 0),
+            planes => (1, planes * PLANE_BACKLOG),
+        };
+        while self.network.backlog(index).is_none_or(|bytes| bytes < room)
             && self.hosts[index as usize].core.poll_transmit(self.now / NANOSECOND, budget, &mut self.burst)
         {
             for packet in self.burst.drain(..) {
@@ -164,25 +176,30 @@ impl Hosts {
                 let flow =
                     hash(u64::from(index) << 40 | u64::from(to) << 16 | u64::from(packet.entropy)) as u32;
                 let is_control = packet.class == Class::Control;
-                network.send(
+                self.network.send(
                     self.now,
                     index,
+                    packet.entropy,
                     Frame { body, to, flow, size, is_control, marked: false, trim: None },
                 );
             }
         }
-        let is_blocked = self.software.is_some() && network.backlog(index).is_some_and(|bytes| bytes >= room);
-        let deadline = self.core(index).next_deadline().map(|deadline| deadline.saturating_mul(NANOSECOND));
+        let is_blocked =
+            self.software.is_some() && self.network.backlog(index).is_some_and(|bytes| bytes >= room);
+        let deadline = self.hosts[index as usize]
+            .core
+            .next_deadline()
+            .map(|deadline| deadline.saturating_mul(NANOSECOND));
         if let Some(at) = is_blocked.then_some(0).or(deadline) {
-            self.wake(index, at.max(self.now + 1), network);
+            self.wake(index, at.max(self.now + 1));
         }
     }
 
-    fn wake(&mut self, index: u32, from: Picos, network: &mut Network) {
+    fn wake(&mut self, index: u32, from: Picos) {
         let (at, host) = (self.next_run(index, from), &mut self.hosts[index as usize]);
         if at < host.alarm {
             host.alarm = at;
-            network.agenda.set(at, Alarm::Host(index));
+            self.network.agenda.set(at, Alarm::Host(index));
         }
     }
 
@@ -195,5 +212,93 @@ impl Hosts {
         let on_beat = |at: Picos| at + (batch - (at + phase % batch) % batch) % batch;
         let at = on_beat(from);
         on_beat(at + pause.saturating_sub(into_period(at)))
+    }
+}
+
+impl Nics for Uet {
+    fn now(&self) -> Picos {
+        self.now
+    }
+
+    fn memory(&mut self) -> &mut Payloads {
+        &mut self.memory
+    }
+
+    fn send(&mut self, Post { host, peer, op, tag, span }: Post, is_lazy: bool) {
+        let message = Message::new(PeerId(peer), span).tag(tag);
+        self.hosts[host as usize].core.send(
+            self.now / NANOSECOND,
+            op,
+            if is_lazy { message.lazy() } else { message },
+        );
+        self.stirred.push(host);
+    }
+
+    fn recv(&mut self, Post { host, peer, op, tag, span }: Post, placement: Placement) {
+        let (core, matching) = (&mut self.hosts[host as usize].core, Matching::tag(tag).any_order());
+        // Flows' tags are unique, and naming the sender would keep state for it before it has sent anything.
+        let matching = if self.names_senders { matching.from(PeerId(peer)) } else { matching };
+        core.recv(self.now / NANOSECOND, op, matching, span, placement, &mut self.memory);
+        self.stirred.push(host);
+    }
+}
+
+impl Model for Uet {
+    fn release_at(&mut self, at: Picos, index: u32) {
+        self.network.agenda.set(at, Alarm::Release(index));
+    }
+
+    fn step(&mut self) -> bool {
+        let Some((now, event)) = self.network.agenda.pop() else { return false };
+        self.now = now;
+        match event {
+            Event::Arrival(port, frame) => {
+                self.network.on_arrival(now, port, frame).into_iter().for_each(|it| self.on_arrival(it))
+            }
+            Event::Alarm(Alarm::PortFree(port)) => self.stirred.extend(self.network.on_port_free(now, port)),
+            Event::Alarm(Alarm::Host(host)) => self.on_alarm(host),
+            Event::Alarm(Alarm::Release(index)) => self.released = Some(index),
+            Event::Alarm(Alarm::Connection(_)) => unreachable!("the cores keep their own timers"),
+        }
+        true
+    }
+
+    /// A host sends once its program has heard all that it has to tell.
+    fn news(&mut self) -> Option<News> {
+        if let Some(index) = self.released.take() {
+            return Some(News::Release(index));
+        }
+        while let Some(host) = self.attending.take().or_else(|| self.stirred.pop()) {
+            if let Some(completion) = self.hosts[host as usize].core.poll_completion() {
+                self.attending = Some(host);
+                return Some(News::Ended(host, completion.op, completion.result.map(drop).map_err(explain)));
+            }
+            self.transmit(host);
+        }
+        None
+    }
+
+    fn links(&self) -> &Links {
+        &self.network.links
+    }
+
+    fn sample(&self) -> Sample {
+        let windows = self.hosts.iter().flat_map(|host| host.core.peers()).filter(|peer| peer.rtt.is_some());
+        let (allowance, network) = (trace::summarise(windows.map(|peer| peer.window as f64)), &self.network);
+        Sample { deepest_queue: network.fullest(), allowance, losses: network.losses, ..Sample::default() }
+    }
+
+    fn account(&self, report: &mut Report) {
+        report.counters = self.hosts.iter().map(|host| host.core.counters()).sum();
+        (report.losses, report.deepest_queue) = (self.network.losses, self.network.deepest_queue);
+    }
+}
+
+fn explain(error: OpError) -> String {
+    match error {
+        OpError::PeerSilent(peer) | OpError::Undeliverable(peer) => {
+            format!("no path to host {} worked for 10 s", peer.0)
+        }
+        other => other.to_string(),
     }
 }

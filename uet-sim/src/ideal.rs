@@ -17,10 +17,11 @@ pub(crate) fn bound(scenario: &Scenario, framing: Framing) -> Picos {
             of_flows(topology, scenario.degraded_links, framing, flows, triggers)
         }
         // Each rank sends the buffer nearly twice, and the farthest one's data must cross the fabric.
-        Kind::AllReduce { ranks, size } => {
-            let bytes = framing.message(2 * size * (ranks.len() as u64 - 1) / ranks.len() as u64);
+        Kind::AllReduce { ranks, group, size } => {
+            let (ranks, group) = (&ranks[..*group], *group as u64);
+            let bytes = framing.message(2 * size * (group - 1) / group);
             let height = ranks.iter().map(|&host| topology.height(ranks[0], host)).max().unwrap_or(0);
-            sending_time(bytes, topology.tier(0).mbps) + topology.crossing(height, 0)
+            sending_time(bytes, topology.host_mbps()) + topology.crossing(height, 0)
         }
     }
 }
@@ -39,7 +40,12 @@ fn alone(topology: &Topology, framing: Framing, flow: &Flow) -> Alone {
         (framing.message(flow.size), topology.height(flow.from, flow.to), topology.tier(0).mbps);
     let packet = bytes.min(framing.full_packet());
     let there = topology.crossing(height, packet) - sending_time(packet, mbps);
-    Alone { bytes, sending: sending_time(bytes, mbps), there, back: topology.crossing(height, framing.ack) }
+    Alone {
+        bytes,
+        sending: sending_time(bytes, topology.host_mbps()),
+        there,
+        back: topology.crossing(height, framing.ack),
+    }
 }
 
 /// When each flow would start if none ever waited for another's packets. `None` is never.
@@ -92,7 +98,10 @@ fn of_flows(
                 let (group, links) = (host / topology.group_size(tier), topology.group_links(tier));
                 let rate = || {
                     (0..links)
-                        .map(|it| topology.mbps(Hop { tier, link: group * links + it, up }, degraded))
+                        .map(|it| {
+                            topology.mbps(Hop { tier, link: group * links + it, up }, degraded)
+                                * u64::from(topology.planes)
+                        })
                         .sum()
                 };
                 let (mbps, total, delay) =

@@ -1,5 +1,6 @@
 //! A deterministic, packet-level simulator of Clos fabrics. Its hosts run `uet-core` and exchange
-//! real header bytes, and its collectives are `uet-collective`'s schedules.
+//! real header bytes, and its collectives are `uet-collective`'s schedules. Models of RoCEv2 and
+//! InfiniBand carry the same workloads.
 //!
 //! ```
 //! use uet_sim::{Pattern, Scenario, Topology, Traffic};
@@ -16,25 +17,34 @@
 mod agenda;
 mod dice;
 mod error;
+mod fault;
 mod frame;
 mod hosts;
 mod ideal;
 mod input;
+mod links;
+mod lossless;
 mod network;
 mod payloads;
 mod port;
 mod report;
 mod scenario;
+mod showcase;
 mod simulation;
 mod topology;
+mod trace;
 mod traffic;
 mod triggers;
 mod workload;
 
 pub use error::Error;
+pub use fault::Fault;
+pub use lossless::Dcqcn;
 pub use report::{Losses, Report};
-pub use scenario::{LinkFault, Overflow, Scenario, Software};
+pub use scenario::{Fabric, Overflow, Scenario, Software};
+pub use showcase::Showcase;
 pub use topology::Topology;
+pub use trace::Sample;
 pub use traffic::{Pattern, Traffic};
 
 /// Simulated time. A byte takes 80 of these at 100 Gb/s.

@@ -28,6 +28,12 @@ impl Payloads {
         Some(&self.regions.as_ref()?[span.region.0 as usize][span.range()])
     }
 
+    pub fn copy_of(&mut self, span: Span) -> Span {
+        let copy = self.allocate(span.len, std::iter::empty());
+        self.transfer(span, copy, Placement::Copy);
+        copy
+    }
+
     pub fn transfer(&mut self, from: Span, to: Span, placement: Placement) {
         if let Some(bytes) = self.read(from).map(<[u8]>::to_vec) {
             self.place(to, placement, &bytes);

@@ -3,7 +3,7 @@
 use crate::Picos;
 use uet_core::Counters;
 
-/// Frames that did not arrive whole.
+/// Frames that did not arrive whole, and pauses that kept others from being dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Losses {
@@ -13,18 +13,22 @@ pub struct Losses {
     pub dropped: u64,
     /// Lost on a dead or lossy link.
     pub lost: u64,
-    /// Discarded by a software host's full socket.
+    /// Discarded by a software host's full socket, or a stalled host's NIC.
     pub overflowed: u64,
+    /// PFC pauses that switches sent.
+    pub pauses: u64,
 }
 
 /// The results of a run. Times are microseconds from its start.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Report {
     /// How many flows there were. In a collective, each rank counts as one.
     pub flows: usize,
     /// When each of those that completed did, in order. A flow completes when its sender has the last ACK.
     pub finish_us: Vec<f64>,
+    /// How long the bystander flow took, in a scenario that has one.
+    pub bystander_us: Option<f64>,
     /// Why the first of the others failed.
     pub failure: Option<String>,
     /// The time with perfect sharing and no queue. Flows of a few packets can beat it slightly.
@@ -37,6 +41,8 @@ pub struct Report {
     pub losses: Losses,
     /// The most bytes of data that a switch port held.
     pub deepest_queue: u64,
+    /// Up to 200 equal stretches of the run, if [`Scenario::trace`](crate::Scenario::trace) asks for them.
+    pub trace: Vec<crate::Sample>,
 }
 
 impl Report {
@@ -61,6 +67,7 @@ impl Report {
 #[derive(Default)]
 pub(crate) struct Tally {
     pub finishes: Vec<Picos>,
+    pub bystander: Option<Picos>,
     pub first_failure: Option<String>,
     failed: usize,
 }

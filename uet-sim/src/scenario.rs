@@ -3,9 +3,9 @@
 use crate::error::{Error, Result};
 use crate::frame::{FRAMING, Framing, PAYLOAD};
 use crate::traffic::Kind;
-use crate::{NANOSECOND, Picos, Report, Topology, Traffic, picos, simulation};
+use crate::{Dcqcn, Fault, NANOSECOND, Report, Topology, Traffic, simulation};
 use std::time::Duration;
-use uet_core::{Config, Congestion, Fabric, Spraying};
+use uet_core::{Config, Congestion, Spraying};
 
 /// The most payload that a verified run may hold.
 const MOST_VERIFIED: u64 = 2 << 30;
@@ -20,29 +20,17 @@ pub enum Overflow {
     Drop,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Fault {
-    Dies(Picos),
-    Loses(f64),
-}
-
-/// A fault of both directions of one of [`Topology::core_links`]. Routing never learns of it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct LinkFault {
-    pub(crate) link: u32,
-    pub(crate) fault: Fault,
-}
-
-impl LinkFault {
-    /// From `at` on, the link loses everything.
-    pub fn dies(link: u32, at: Duration) -> Self {
-        Self { link, fault: Fault::Dies(picos(at)) }
-    }
-
-    /// The link loses each frame with this chance, from 0 to 1.
-    pub fn loses(link: u32, chance: f64) -> Self {
-        Self { link, fault: Fault::Loses(chance) }
-    }
+/// The transport, with the switches that it needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fabric {
+    /// `uet-core`. Only it heeds the settings of congestion, spraying, overflow, ECN and software.
+    #[default]
+    Uet,
+    /// A model of RoCEv2: one ECMP path for each connection, PFC, ECN and go-back-N.
+    Roce(Dcqcn),
+    /// A model of InfiniBand: credits on each link, and adaptive routing of each packet.
+    Infiniband,
 }
 
 /// Hosts that are processes with sockets, and so run the `host` profile.
@@ -74,6 +62,8 @@ pub struct Scenario {
     pub topology: Topology,
     /// What the hosts do.
     pub traffic: Traffic,
+    /// What carries it.
+    pub fabric: Fabric,
     /// Which signals limit senders. With credit, ports that face hosts do not mark.
     pub congestion: Congestion,
     /// How senders choose paths.
@@ -84,12 +74,14 @@ pub struct Scenario {
     pub ecn: bool,
     /// How many core links run at a quarter of their rate, as in htsim. With two tiers, how many spines' links.
     pub degraded_links: u32,
-    /// Links that die or lose frames.
-    pub faults: Vec<LinkFault>,
+    /// What goes wrong.
+    pub faults: Vec<Fault>,
     /// Software hosts, in place of NICs that take no time.
     pub software: Option<Software>,
     /// Carry payloads, at most 2 GiB of them, and check every result.
     pub verify: bool,
+    /// Keep a [`Report::trace`].
+    pub trace: bool,
     /// Decides the switches' hashes and every random choice.
     pub seed: u64,
 }
@@ -108,6 +100,8 @@ impl Scenario {
             faults: Vec::new(),
             software: None,
             verify: false,
+            trace: false,
+            fabric: Fabric::Uet,
             seed: 1,
         }
     }
@@ -130,22 +124,12 @@ impl Scenario {
         let (most, things) = if self.topology.top() == 1 {
             (self.topology.pod_switches(), "spines")
         } else {
-            (links, "core links")
+            (links / self.topology.planes, "core links")
         };
         if self.degraded_links > most {
             return refuse(format!("{} {things} cannot be degraded: there are {most}", self.degraded_links));
         }
-        for LinkFault { link, fault } in self.link_faults() {
-            if link >= links {
-                return refuse(format!(
-                    "there is no core link {link}: they are numbered from 0 to {}",
-                    links - 1
-                ));
-            }
-            if matches!(fault, Fault::Loses(chance) if !(0.0..=1.0).contains(&chance)) {
-                return refuse(format!("link {link} must lose from 0% to 100%"));
-            }
-        }
+        self.all_faults().try_for_each(|fault| fault.check(&self.topology))?;
         if self.software.is_some_and(|it| {
             it.batch.is_zero() || it.pause + it.batch >= it.pause_every || it.socket_buffer < 1 << 16
         }) {
@@ -153,7 +137,7 @@ impl Scenario {
         }
         let held = match &self.traffic.kind {
             Kind::Flows { flows, .. } => flows.iter().map(|flow| 2 * flow.size).sum(),
-            Kind::AllReduce { ranks, size } => ranks.len() as u64 * size,
+            Kind::AllReduce { ranks, size, .. } => ranks.len() as u64 * size,
         };
         if self.verify && held > MOST_VERIFIED {
             return refuse(format!(
@@ -163,8 +147,16 @@ impl Scenario {
         Ok(())
     }
 
-    pub(crate) fn link_faults(&self) -> impl Iterator<Item = LinkFault> {
-        let dead = self.traffic.dead_links.iter().map(|&link| LinkFault::dies(link, Duration::ZERO));
+    pub(crate) fn framing(&self) -> Framing {
+        match self.fabric {
+            Fabric::Uet => Framing::new(self.congestion),
+            Fabric::Roce(_) => Framing::ROCE,
+            Fabric::Infiniband => Framing::INFINIBAND,
+        }
+    }
+
+    pub(crate) fn all_faults(&self) -> impl Iterator<Item = Fault> {
+        let dead = self.traffic.dead_links.iter().map(|&link| Fault::dies(link, Duration::ZERO));
         self.faults.iter().copied().chain(dead)
     }
 
@@ -176,7 +168,7 @@ impl Scenario {
             config.credit_pool = (software.socket_buffer / 2).min(1 << 30);
         } else {
             let base_rtt = self.topology.base_rtt(Framing::new(self.congestion)).div_ceil(NANOSECOND);
-            let mut fabric = Fabric::new(self.topology.tier(0).mbps * 1_000_000, base_rtt);
+            let mut fabric = uet_core::Fabric::new(self.topology.host_mbps() * 1_000_000, base_rtt);
             (fabric.trims, fabric.framing) = (self.overflow == Overflow::Trim, FRAMING);
             config = Config::for_fabric(fabric);
         }

@@ -1,53 +1,95 @@
 //! The event loop.
 
-use crate::agenda::{Alarm, Event};
 use crate::error::Result;
-use crate::frame::Framing;
-use crate::hosts::Hosts;
-use crate::network::Network;
+use crate::hosts::Uet;
+use crate::links::Links;
+use crate::lossless::Lossless;
+use crate::payloads::Payloads;
 use crate::report::Tally;
-use crate::{Report, Scenario, ideal, microseconds, workload};
+use crate::trace::Tracer;
+use crate::{Fabric, Picos, Report, Sample, Scenario, ideal, microseconds, workload};
+use uet_core::{OpId, Placement, Span};
 
 const EVENTS_PER_PROGRESS: u64 = 1 << 19;
 
-pub(crate) fn run(scenario: &Scenario, mut progress: impl FnMut(f64)) -> Result<Report> {
-    let (mut hosts, mut network) = (Hosts::new(scenario)?, Network::new(scenario));
-    let mut workload = workload::begin(scenario, &mut network.agenda);
-    let (framing, mut tally) = (Framing::new(scenario.congestion), Tally::default());
-    let (packets, mut events) = (scenario.traffic.packets(framing), 0u64);
-    while tally.ended() < scenario.traffic.flows() {
-        let Some((now, event)) = network.agenda.pop() else { break };
-        hosts.now = now;
-        match event {
-            Event::Arrival(port, frame) => {
-                if let Some(frame) = network.on_arrival(now, port, frame) {
-                    hosts.on_arrival(frame, &mut network);
-                }
-            }
-            Event::Alarm(Alarm::PortFree(port)) => hosts.stirred.extend(network.on_port_free(now, port)),
-            Event::Alarm(Alarm::Host(host)) => hosts.on_alarm(host, &mut network),
-            Event::Alarm(Alarm::Release(flow)) => workload.release(flow, &mut hosts, &mut tally),
+/// One end of a tagged message.
+#[derive(Clone, Copy)]
+pub(crate) struct Post {
+    pub host: u32,
+    pub peer: u32,
+    pub op: OpId,
+    pub tag: u64,
+    pub span: Span,
+}
+
+/// What workloads can do, on any fabric.
+pub(crate) trait Nics {
+    fn now(&self) -> Picos;
+    fn memory(&mut self) -> &mut Payloads;
+    /// `is_lazy`: nobody waits for it to end.
+    fn send(&mut self, post: Post, is_lazy: bool);
+    fn recv(&mut self, post: Post, placement: Placement);
+}
+
+/// What workloads must hear of.
+pub(crate) enum News {
+    Release(u32),
+    /// An operation of this host.
+    Ended(u32, OpId, std::result::Result<(), String>),
+}
+
+/// A kind of fabric, with its NICs.
+pub(crate) trait Model: Nics {
+    fn release_at(&mut self, at: Picos, index: u32);
+    /// Takes the next event. Returns false if there is none.
+    fn step(&mut self) -> bool;
+    /// Call it after each step until there is no more.
+    fn news(&mut self) -> Option<News>;
+    fn links(&self) -> &Links;
+    /// The parts that its links do not tell.
+    fn sample(&self) -> Sample;
+    /// Fills in the counters, the losses and the deepest queue.
+    fn account(&self, report: &mut Report);
+}
+
+pub(crate) fn run(scenario: &Scenario, progress: impl FnMut(f64)) -> Result<Report> {
+    Ok(match scenario.fabric {
+        Fabric::Uet => drive(Uet::new(scenario)?, scenario, progress),
+        Fabric::Roce(_) | Fabric::Infiniband => drive(Lossless::new(scenario), scenario, progress),
+    })
+}
+
+fn drive(mut model: impl Model, scenario: &Scenario, mut progress: impl FnMut(f64)) -> Report {
+    let mut workload = workload::begin(scenario, |at, index| model.release_at(at, index));
+    let (framing, mut tally, mut report) = (scenario.framing(), Tally::default(), Report::default());
+    let (packets, ideal, mut events) =
+        (scenario.traffic.packets(framing), ideal::bound(scenario, framing), 0u64);
+    let mut tracer = Tracer::new(scenario.trace, ideal);
+    while tally.ended() < scenario.traffic.flows() && model.step() {
+        while model.now() >= tracer.due {
+            tracer.record(model.sample(), model.links());
         }
-        while let Some(host) = hosts.stirred.pop() {
-            while let Some(completion) = hosts.core(host).poll_completion() {
-                workload.on_completion(host, completion, &mut hosts, &mut tally);
+        while let Some(news) = model.news() {
+            match news {
+                News::Release(index) => workload.release(index, &mut model, &mut tally),
+                News::Ended(host, op, result) => workload.on_end(host, op, result, &mut model, &mut tally),
             }
-            hosts.transmit(host, &mut network);
         }
         events += 1;
         if events.is_multiple_of(EVENTS_PER_PROGRESS) {
-            let sent: u64 = hosts.cores().map(|core| core.counters().data_packets).sum();
-            progress((sent as f64 / packets as f64).min(1.0));
+            model.account(&mut report);
+            progress((report.counters.data_packets as f64 / packets as f64).min(1.0));
         }
     }
-    Ok(Report {
+    model.account(&mut report);
+    Report {
         flows: scenario.traffic.flows(),
         finish_us: tally.finishes.iter().copied().map(microseconds).collect(),
+        bystander_us: tally.bystander.map(microseconds),
         failure: tally.first_failure,
-        ideal_us: microseconds(ideal::bound(scenario, framing)),
+        ideal_us: microseconds(ideal),
         base_rtt_us: microseconds(scenario.topology.base_rtt(framing)),
-        counters: hosts.cores().map(uet_core::Endpoint::counters).sum(),
-        losses: network.losses,
-        deepest_queue: network.deepest_queue,
-    })
+        trace: tracer.finish(),
+        ..report
+    }
 }

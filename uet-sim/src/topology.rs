@@ -5,6 +5,7 @@ use crate::frame::{Framing, sending_time};
 use crate::{MICROSECOND, Picos};
 
 pub(crate) const MAX_HOSTS: u32 = 65_536;
+const MAX_PLANES: u32 = 16;
 const MAX_LINKS: u64 = 1 << 20;
 
 /// The links below one tier of switches.
@@ -18,6 +19,12 @@ pub(crate) struct Tier {
     pub uplinks: u32,
     /// How many of them go to one switch.
     pub bundle: u32,
+}
+
+impl Tier {
+    fn usual(uplinks: u32) -> Self {
+        Self { mbps: 100_000, latency: MICROSECOND, switching: 0, uplinks, bundle: 1 }
+    }
 }
 
 /// One direction of a link. Links of a tier are numbered by the host or switch below, then by its uplink.
@@ -35,6 +42,7 @@ pub struct Topology {
     pub(crate) rack_size: u32,
     pub(crate) pod_size: u32,
     pub(crate) tiers: Vec<Tier>,
+    pub(crate) planes: u32,
 }
 
 impl Topology {
@@ -44,13 +52,30 @@ impl Topology {
             return Err(Error::new(format!("{hosts} hosts are above the limit of {MAX_HOSTS}")));
         }
         let half = (2..).find(|half| 2 * half * half * half >= hosts).expect("the sizes grow without end");
-        let tier = |uplinks| Tier { mbps: 100_000, latency: MICROSECOND, switching: 0, uplinks, bundle: 1 };
-        Self::new(2 * half * half * half, half, half * half, vec![tier(1), tier(half), tier(half)])
+
+        Self::new(2 * half * half * half, half, half * half, [1, half, half].map(Tier::usual).into())
     }
 
     pub(crate) fn new(hosts: u32, rack_size: u32, pod_size: u32, tiers: Vec<Tier>) -> Result<Self> {
-        let topology = Self { hosts, rack_size, pod_size, tiers };
-        match (0..topology.tiers.len() as u8).map(|tier| topology.links(tier)).sum() {
+        Self { hosts, rack_size, pod_size, tiers, planes: 1 }.with_planes(1)
+    }
+
+    /// Two tiers, with links like those of [`Topology::fat_tree`].
+    pub fn leaf_spine(leaves: u32, hosts_per_leaf: u32, spines: u32) -> Result<Self> {
+        let hosts =
+            leaves.checked_mul(hosts_per_leaf).filter(|hosts| (2..=MAX_HOSTS).contains(hosts) && spines > 0);
+        let hosts =
+            hosts.ok_or_else(|| Error::new(format!("a fabric needs a spine, and 2 to {MAX_HOSTS} hosts")))?;
+        Self::new(hosts, hosts_per_leaf, hosts, vec![Tier::usual(1), Tier::usual(spines)])
+    }
+
+    /// So many separate copies of it, up to 16. Each host has a link to each.
+    pub fn with_planes(self, planes: u32) -> Result<Self> {
+        if !(1..=MAX_PLANES).contains(&planes) {
+            return Err(Error::new(format!("a fabric has from 1 to {MAX_PLANES} planes, not {planes}")));
+        }
+        let topology = Self { planes, ..self };
+        match (0..topology.tiers.len() as u8).map(|tier| topology.links(tier) * u64::from(planes)).sum() {
             ..=MAX_LINKS => Ok(topology),
             links => Err(Error::new(format!("the fabric has {links} links, above the limit of {MAX_LINKS}"))),
         }
@@ -61,9 +86,31 @@ impl Topology {
         self.hosts
     }
 
-    /// How many links lead to the top tier's switches. Faults name them by number, switch by switch below.
+    /// How many links lead to the top tier's switches. Faults name them by number, plane by plane and
+    /// then by the switch below.
     pub fn core_links(&self) -> u32 {
-        self.links(self.top()) as u32
+        self.links(self.top()) as u32 * self.planes
+    }
+
+    /// How many planes it has.
+    pub fn planes(&self) -> u32 {
+        self.planes
+    }
+
+    /// How many switches the top tier has. Faults name them by number, plane by plane.
+    pub fn spines(&self) -> u32 {
+        self.group_links(self.top()) / self.tier(self.top()).bundle * self.planes
+    }
+
+    /// The one that a link leads to or from, if any.
+    pub(crate) fn spine(&self, plane: u32, hop: Hop) -> Option<u32> {
+        let (tier, _, place) = self.far_switch(Hop { up: true, ..hop })?;
+        (tier == self.top()).then(|| plane * (self.spines() / self.planes) + place)
+    }
+
+    /// What a host can send on all planes together.
+    pub(crate) fn host_mbps(&self) -> u64 {
+        self.tier(0).mbps * u64::from(self.planes)
     }
 
     pub(crate) fn top(&self) -> u8 {
@@ -111,20 +158,25 @@ impl Topology {
         [framing.full_packet(), framing.ack].iter().map(|&bytes| self.crossing(self.top() + 1, bytes)).sum()
     }
 
-    /// Where a packet for host `to` goes after `hop`; `None` if it is there. `pick(switch, n)` is below `n`.
-    pub(crate) fn next(&self, hop: Hop, to: u32, pick: impl Fn(u32, u32) -> u32) -> Option<Hop> {
-        // The switch at the far end: its tier, its rack or pod, and its place among those of that pod.
+    /// The switch at a link's far end: its tier, its rack or pod, and its place among those of that pod.
+    #[inline]
+    pub(crate) fn far_switch(&self, hop: Hop) -> Option<(u8, u32, u32)> {
         let Tier { uplinks, bundle, .. } = *self.tier(hop.tier);
         let (below, uplink) = (hop.link / uplinks, hop.link % uplinks);
         let (racks, width) = (self.pod_size / self.rack_size, self.pod_switches());
-        let (tier, group, place) = match (hop.tier, hop.up) {
+        Some(match (hop.tier, hop.up) {
             (0, false) => return None,
             (0, true) => (0, below / self.rack_size, 0),
             (1, false) => (0, below, 0),
             (1, true) => (1, below / racks, uplink / bundle),
             (_, false) => (1, below / width, below % width),
             (_, true) => (2, 0, below % width + width * (uplink / bundle)),
-        };
+        })
+    }
+
+    /// Where a packet for host `to` goes after `hop`; `None` if it is there. `pick(switch, n)` is below `n`.
+    pub(crate) fn next(&self, hop: Hop, to: u32, pick: impl Fn(u32, u32) -> u32) -> Option<Hop> {
+        let ((tier, group, place), width) = (self.far_switch(hop)?, self.pod_switches());
         let pick = |choices| {
             if choices == 1 { 0 } else { pick((group * width + place) * 4 + u32::from(tier), choices) }
         };

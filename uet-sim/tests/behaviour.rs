@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 use uet_core::{Congestion, Spraying};
-use uet_sim::{LinkFault, Overflow, Pattern, Report, Scenario, Software, Topology, Traffic};
+use uet_sim::{Fault, Overflow, Pattern, Report, Scenario, Software, Topology, Traffic};
 
 const MODES: [Congestion; 3] = [Congestion::Both, Congestion::Nscc, Congestion::Rccc];
 
@@ -59,8 +59,8 @@ fn data_is_exact_under_overflow_loss_and_dead_links_with_every_policy() {
         (scenario.verify, scenario.seed) = (true, seed as u64);
         (scenario.congestion, scenario.spraying) = (MODES[seed % 3], policies[seed % 4]);
         scenario.overflow = if seed % 5 < 3 { Overflow::Trim } else { Overflow::Drop };
-        scenario.faults = (0..16).map(|link| LinkFault::loses(link, 0.03)).collect();
-        scenario.faults.push(LinkFault::dies(seed as u32 % 16, Duration::from_micros(10)));
+        scenario.faults = (0..16).map(|link| Fault::loses(link, 0.03)).collect();
+        scenario.faults.push(Fault::dies(seed as u32 % 16, Duration::from_micros(10)));
         let (Report { losses, counters, .. }, _) = run(&scenario);
         assert!(losses.lost > 0 && counters.retransmits > 0, "{seed}");
         assert!(pattern != Pattern::Incast || losses.trimmed + losses.dropped > 0, "{seed}");
@@ -83,7 +83,7 @@ fn a_core_link_that_dies_costs_under_half_as_much_again() {
     let mut scenario = scenario(Pattern::Permutation, 128, 2_000_000);
     let (_, healthy) = run(&scenario);
     for link in [5, 70] {
-        scenario.faults = vec![LinkFault::dies(link, Duration::from_micros(90))];
+        scenario.faults = vec![Fault::dies(link, Duration::from_micros(90))];
         let (report, last) = run(&scenario);
         assert!(report.losses.lost > 50 && last < 1.5 * healthy, "{last} against {healthy}");
     }
@@ -94,7 +94,7 @@ fn short_flows_soon_find_a_way_round_a_dead_link() {
     for (seed, congestion) in (0..9).zip(MODES.into_iter().cycle()) {
         let mut scenario = scenario(Pattern::AllToAll, 16, 5000);
         (scenario.seed, scenario.congestion, scenario.faults) =
-            (seed, congestion, vec![LinkFault::dies(0, Duration::ZERO)]);
+            (seed, congestion, vec![Fault::dies(0, Duration::ZERO)]);
         let (report, last) = run(&scenario);
         assert!(report.losses.lost > 0 && last < 100.0 * report.base_rtt_us, "{seed}: {last}");
     }
@@ -112,7 +112,7 @@ fn tiny_messages_stream_at_the_rate_of_the_link() {
 #[test]
 fn flows_that_are_cut_off_fail_and_the_run_ends() {
     let mut scenario = scenario(Pattern::Permutation, 16, 100_000);
-    scenario.faults = (0..4).map(|link| LinkFault::dies(link, Duration::ZERO)).collect();
+    scenario.faults = (0..4).map(|link| Fault::dies(link, Duration::ZERO)).collect();
     let report = scenario.run(|_| {}).unwrap();
     assert!((8..16).contains(&report.completed()));
     assert!(report.failure.unwrap().contains("no path to host"));

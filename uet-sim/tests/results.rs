@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 use std::time::Duration;
-use uet_sim::{LinkFault, Overflow, Pattern, Scenario, Software, Topology, Traffic};
+use uet_sim::{Fault, Overflow, Pattern, Scenario, Software, Topology, Traffic};
 
 type Twist = fn(&mut Scenario);
 
@@ -17,7 +17,7 @@ const CASES: [(&str, Pattern, u32, u64, Twist); 11] = [
     }),
     ("permutation, slow links", Pattern::Permutation, 54, 1 << 20, |it| it.degraded_links = 2),
     ("permutation, dead link", Pattern::Permutation, 54, 1 << 20, |it| {
-        it.faults = vec![LinkFault::dies(0, Duration::from_micros(40))]
+        it.faults = vec![Fault::dies(0, Duration::from_micros(40))]
     }),
     ("permutation, 4:1", Pattern::Permutation, 54, 1 << 20, |it| it.topology = leaf_spine()),
     ("incast", Pattern::Incast, 54, 500_000, |_| {}),

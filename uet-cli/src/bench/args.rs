@@ -128,6 +128,9 @@ pub struct Args {
     /// Also write each in-place result to this file, as a line of JSON
     #[arg(short = 'J', long = "output_file")]
     pub output_file: Option<PathBuf>,
+    /// Also draw the sweep in this file
+    #[arg(long, value_name = "F.html")]
+    pub report: Option<PathBuf>,
     /// Only 1, so that pasted commands run
     #[arg(short = 'g', long, hide = true, value_parser = value_parser!(u8).range(1..=1))]
     ngpus: Option<u8>,

@@ -8,6 +8,7 @@ mod pattern;
 mod raw;
 mod remote;
 mod report;
+mod sweep_page;
 
 pub use args::Args;
 

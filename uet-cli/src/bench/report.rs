@@ -2,10 +2,13 @@
 
 use super::Args;
 use super::measure::Measurement;
+use crate::page::Page;
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 use std::fs::File;
 use std::io::{self, Write};
+
+const MOST_DRAWN: usize = 2000;
 
 pub struct Row {
     pub bytes: u64,
@@ -27,6 +30,8 @@ pub struct Report<'a> {
     /// The sum and count of the bus bandwidths shown.
     bandwidths: (f64, f64),
     counters: Map<String, Value>,
+    /// With the JSON of each row so far.
+    page: Option<(Page, Vec<Value>)>,
 }
 
 fn mean(samples: &[f32]) -> f64 {
@@ -43,6 +48,13 @@ impl<'a> Report<'a> {
             File::create(path).with_context(|| format!("cannot write {}", path.display()))
         };
         let file = args.output_file.as_ref().filter(|_| rank == 0).map(create).transpose()?;
+        let page = args
+            .report
+            .as_deref()
+            .filter(|_| rank == 0)
+            .map(Page::create)
+            .transpose()?
+            .map(|it| (it, Vec::new()));
         let mut out: Box<dyn Write> = if rank == 0 { Box::new(io::stdout()) } else { Box::new(io::sink()) };
         if !args.json {
             let Args { warmup_iters, iters, agg_iters, check, .. } = args;
@@ -77,7 +89,7 @@ impl<'a> Report<'a> {
                 heading(["(us)", "(GB/s)", "(GB/s)", ""]).trim_end()
             )?;
         }
-        Ok(Self { args, ranks, out, file, wrong: 0, bandwidths: (0.0, 0.0), counters: Map::new() })
+        Ok(Self { args, ranks, out, file, wrong: 0, bandwidths: (0.0, 0.0), counters: Map::new(), page })
     }
 
     pub fn add(&mut self, row: &Row) -> Result<()> {
@@ -99,7 +111,9 @@ impl<'a> Report<'a> {
                 *total = (total.as_u64().unwrap_or(0) + count).into();
             }
         }
-        let line = self.json(row).to_string();
+        let json = self.json(row);
+        let line = json.to_string();
+        self.page.iter_mut().filter(|it| it.1.len() < MOST_DRAWN).for_each(|it| it.1.push(json.clone()));
         if let Some(file) = &mut self.file {
             writeln!(file, "{line}").context("cannot write the output file")?;
         }
@@ -108,6 +122,13 @@ impl<'a> Report<'a> {
 
     /// Returns how many elements were wrong.
     pub fn end(mut self) -> Result<u64> {
+        if let Some((page, rows)) = self.page.take() {
+            super::sweep_page::draw(
+                page,
+                &format!("uet {} on {} ranks", super::args::name(self.args.benchmark), self.ranks),
+                &rows,
+            )?;
+        }
         if !self.args.json {
             writeln!(
                 self.out,

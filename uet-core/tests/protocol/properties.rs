@@ -54,7 +54,7 @@ fn random_network(seed: u64, dice: &mut Dice) -> (Network, Config) {
     config.max_unexpected = dice.pick(&[2, 1000]);
     config.max_burst = dice.pick(&[1, 15]);
     config.standing_credit = dice.pick(&[1, 16 << 10]);
-    (config.random_start, config.sprays_packets) = (seed % 4 == 0, seed % 5 == 0);
+    (config.random_start, config.sprays_packets) = (seed.is_multiple_of(4), seed.is_multiple_of(5));
     config.idle_timeout = dice.pick(&[MILLISECOND, SECOND]);
     config.start_psn = dice.chance(50).then(|| Psn(u32::MAX - dice.below(200) as u32));
     let mut net = Network::new(HOSTS, &config, seed);

@@ -211,6 +211,7 @@ impl Reader<'_> {
             return Err(Error::at(self.flow_lines[stuck], cause));
         }
         Ok(Traffic {
+            bystander: None,
             hosts: self.topology.hosts,
             kind: Kind::Flows { flows: self.flows, triggers },
             dead_links: self.dead_links,

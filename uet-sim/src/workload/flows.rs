@@ -1,14 +1,12 @@
 //! Flows: each is one tagged message, whose receive is posted as it starts.
 
 use super::Workload;
-use crate::hosts::Hosts;
 use crate::payloads::pattern;
 use crate::report::Tally;
+use crate::simulation::{Nics, Post};
 use crate::traffic::Flow;
 use crate::triggers::{Signals, Trigger};
-use uet_core::{
-    Completion, DType, Matching, Memory, Message, OpId, PeerId, Placement, ReduceOp, RegionId, Span,
-};
+use uet_core::{DType, Memory, OpId, Placement, ReduceOp, RegionId, Span};
 
 /// Added to zeros, a packet that is placed twice shows.
 const ADD: Placement = Placement::Reduce(DType::U8, ReduceOp::Sum);
@@ -19,43 +17,54 @@ pub(super) struct Flows<'a> {
     /// Each flow's source and destination.
     regions: Vec<[RegionId; 2]>,
     arrived_intact: Vec<bool>,
+    bystander: Option<usize>,
 }
 
 impl<'a> Flows<'a> {
-    pub fn new(flows: &'a [Flow], triggers: &'a [Trigger]) -> Self {
+    pub fn new(flows: &'a [Flow], triggers: &'a [Trigger], bystander: Option<usize>) -> Self {
         let (regions, arrived_intact) = (vec![[RegionId(0); 2]; flows.len()], vec![false; flows.len()]);
-        Self { flows, signals: Signals::new(triggers), regions, arrived_intact }
+        Self { flows, signals: Signals::new(triggers), regions, arrived_intact, bystander }
     }
 }
 
 impl Workload for Flows<'_> {
-    fn release(&mut self, index: u32, hosts: &mut Hosts, _: &mut Tally) {
+    fn release(&mut self, index: u32, hosts: &mut dyn Nics, _: &mut Tally) {
         let (Flow { from, to, size, .. }, tag) = (self.flows[index as usize], index.into());
         let (source, target) = (
-            hosts.memory.allocate(size, pattern(index, size)),
-            hosts.memory.allocate(size, std::iter::empty()),
+            hosts.memory().allocate(size, pattern(index, size)),
+            hosts.memory().allocate(size, std::iter::empty()),
         );
         self.regions[index as usize] = [source.region, target.region];
-        hosts.recv(to, OpId(tag), Matching::tag(tag).any_order(), target, ADD);
-        hosts.send(from, OpId(tag), Message::new(PeerId(to), source).tag(tag));
+        hosts.recv(Post { host: to, peer: from, op: OpId(tag), tag, span: target }, ADD);
+        hosts.send(Post { host: from, peer: to, op: OpId(tag), tag, span: source }, false);
     }
 
-    fn on_completion(&mut self, host: u32, completion: Completion, hosts: &mut Hosts, tally: &mut Tally) {
-        let index = completion.op.0 as usize;
+    fn on_end(
+        &mut self,
+        host: u32,
+        op: OpId,
+        result: Result<(), String>,
+        hosts: &mut dyn Nics,
+        tally: &mut Tally,
+    ) {
+        let index = op.0 as usize;
         let (flow, [source, target]) = (self.flows[index], self.regions[index]);
         let trigger = if host == flow.to {
-            let bytes = hosts.memory.read(Span::new(target, flow.size));
-            self.arrived_intact[index] = completion.result.is_ok()
+            let bytes = hosts.memory().read(Span::new(target, flow.size));
+            self.arrived_intact[index] = result.is_ok()
                 && bytes.is_none_or(|it| it.iter().copied().eq(pattern(index as u32, flow.size)));
-            hosts.memory.release(target);
+            hosts.memory().release(target);
             flow.on_received.filter(|_| self.arrived_intact[index])
         } else {
-            hosts.memory.release(source);
+            hosts.memory().release(source);
             let name = || format!("flow {}->{}", flow.from, flow.to);
-            match completion.result {
-                Ok(_) if self.arrived_intact[index] => tally.finishes.push(hosts.now),
+            match result {
+                Ok(_) if self.arrived_intact[index] => tally.finishes.push(hosts.now()),
                 Ok(_) => return tally.fail(format!("{} delivered wrong data: please report this", name())),
-                Err(error) => return tally.fail(format!("{}: {}", name(), super::explain(error))),
+                Err(error) => return tally.fail(format!("{}: {error}", name())),
+            }
+            if self.bystander == Some(index) {
+                tally.bystander = Some(hosts.now() - flow.start.unwrap_or(0));
             }
             flow.on_sent
         };

@@ -1,0 +1,103 @@
+//! A report as one HTML file that needs no other: tables, and charts as inline SVG.
+
+mod chart;
+
+pub use chart::{Axis, Series};
+
+use anyhow::{Context, Result};
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+const STYLE: &str = "body{font:15px/1.4 system-ui,sans-serif;color:#222;background:#fff;max-width:1160px;margin:24px auto;padding:0 16px}\
+h1{font-size:22px;margin:0}h2{font-size:15px;margin:0}p{margin:4px 0;color:#555;overflow-wrap:anywhere}\
+table{border-collapse:collapse;margin:14px 0 22px}td,th{padding:3px 12px;text-align:right;border-bottom:1px solid #ddd}\
+td:first-child,th:first-child{text-align:left;padding-left:0}\
+main{display:flex;flex-wrap:wrap;gap:20px 30px}section{width:560px;max-width:100%}svg{max-width:100%;height:auto}\
+span{white-space:nowrap;margin-right:12px;font-size:13px;display:inline-block}i{display:inline-block;width:14px;height:4px;margin:0 5px 3px 0}";
+
+pub struct Page {
+    path: PathBuf,
+    file: File,
+    head: String,
+    charts: String,
+}
+
+/// Whatever a name or a file says stays text.
+fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+impl Page {
+    /// Before the work, so that a wrong path costs none of it. An earlier report stays until [`Page::finish`].
+    pub fn create(path: &Path) -> Result<Self> {
+        let file = File::options().write(true).create(true).truncate(false).open(path);
+        let file = file
+            .map_err(|error| crate::usage(format!("cannot write the report {}: {error}", path.display())))?;
+        Ok(Self { path: path.into(), file, head: String::new(), charts: String::new() })
+    }
+
+    pub fn note(&mut self, text: &str) {
+        self.head += &format!("<p>{}</p>", escape(text));
+    }
+
+    /// The first row is the heading.
+    pub fn table(&mut self, rows: &[Vec<String>]) {
+        let row = |(index, cells): (usize, &Vec<String>)| {
+            let tag = if index == 0 { "th" } else { "td" };
+            format!(
+                "<tr>{}</tr>",
+                cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect::<String>()
+            )
+        };
+        self.head += &format!("<table>{}</table>", rows.iter().enumerate().map(row).collect::<String>());
+    }
+
+    /// It is left out if there is nothing to draw.
+    pub fn lines(&mut self, title: &str, axes: [Axis; 2], series: &[Series]) -> Result<()> {
+        let shown: Vec<_> = series.iter().filter(|it| !it.points.is_empty()).collect();
+        let key = |it: &&Series| {
+            format!("<span><i style=\"background:{}\"></i>{}</span>", it.css_colour(), escape(&it.name))
+        };
+        if !shown.is_empty() {
+            self.section(title, &shown.iter().map(key).collect::<String>(), &chart::lines(axes, &shown)?);
+        }
+        Ok(())
+    }
+
+    /// Each column ends at its place on `x`, and has a value from 0 to 1 for each row.
+    pub fn heat_map(&mut self, title: &str, axes: [Axis; 2], columns: &[(f64, &[f64])]) -> Result<()> {
+        let key = |part: f64| {
+            format!(
+                "<span><i style=\"height:10px;margin-bottom:0;background:{}\"></i>{}%</span>",
+                chart::css(chart::heat(part)),
+                100.0 * part
+            )
+        };
+        if !columns.is_empty() {
+            self.section(
+                title,
+                &[0.0, 0.25, 0.5, 0.75, 1.0].map(key).concat(),
+                &chart::heat_map(axes, columns)?,
+            );
+        }
+        Ok(())
+    }
+
+    fn section(&mut self, title: &str, key: &str, svg: &str) {
+        self.charts += &format!("<section><h2>{}</h2><div>{key}</div>{svg}</section>", escape(title));
+    }
+
+    pub fn finish(mut self, title: &str) -> Result<()> {
+        let (title, Self { head, charts, .. }) = (escape(title), &self);
+        let page = format!(
+            "<!doctype html><html lang=\"en\"><meta charset=\"utf-8\"><meta name=\"viewport\" content=\"width=device-width\">\
+             <title>{title}</title><style>{STYLE}</style><h1>{title}</h1>{head}<main>{charts}</main></html>\n"
+        );
+        // A pipe has no length to set.
+        let _ = self.file.set_len(0);
+        self.file
+            .write_all(page.as_bytes())
+            .with_context(|| format!("cannot write the report {}", self.path.display()))
+    }
+}

@@ -1,0 +1,140 @@
+//! Both directions of every link of a running fabric, whatever its switches do. Each is known by its sending port.
+
+use crate::dice::{Dice, hash, scale};
+use crate::fault::Harm;
+use crate::topology::{Hop, Topology};
+use crate::{Picos, Scenario};
+
+const MILLION: u64 = 1_000_000;
+
+pub(crate) struct Link {
+    pub hop: Hop,
+    pub plane: u32,
+    pub mbps: u64,
+    /// Propagation, and the delay of the switch at the far end.
+    pub delay: Picos,
+    pub dies_at: Picos,
+    lost_per_million: u32,
+    /// Bytes of link time that it has been busy for.
+    pub sent: u64,
+}
+
+impl Link {
+    pub fn is_from_host(&self) -> bool {
+        self.hop.tier == 0 && self.hop.up
+    }
+
+    /// Counts a frame that has just been sent. Returns whether it will arrive.
+    pub fn carry(&mut self, now: Picos, size: u16, dice: &mut Dice) -> bool {
+        self.sent += u64::from(size);
+        let chance = u64::from(self.lost_per_million);
+        now < self.dies_at && (chance == 0 || dice.below(MILLION) >= chance)
+    }
+}
+
+pub(crate) struct Links {
+    pub topology: Topology,
+    /// Plane by plane, tier by tier, and up before down.
+    pub all: Vec<Link>,
+    first_link: [u32; 3],
+    per_plane: u32,
+    salt: u64,
+}
+
+impl Links {
+    pub fn new(scenario: &Scenario) -> Self {
+        let (topology, mut all, mut first_link) = (scenario.topology.clone(), Vec::new(), [0; 3]);
+        for (plane, tier) in
+            (0..topology.planes).flat_map(|plane| (0..=topology.top()).map(move |tier| (plane, tier)))
+        {
+            if plane == 0 {
+                first_link[usize::from(tier)] = all.len() as u32 / 2;
+            }
+            for hop in (0..topology.links(tier) as u32)
+                .flat_map(|link| [true, false].map(|up| Hop { tier, link, up }))
+            {
+                let far_end = tier.checked_sub(u8::from(!hop.up)).map_or(0, |it| topology.tier(it).switching);
+                let (mbps, delay) =
+                    (topology.mbps(hop, scenario.degraded_links), topology.tier(tier).latency + far_end);
+                all.push(Link { hop, plane, mbps, delay, dies_at: Picos::MAX, lost_per_million: 0, sent: 0 });
+            }
+        }
+        let mut links = Self {
+            per_plane: all.len() as u32 / topology.planes,
+            topology,
+            all,
+            first_link,
+            salt: hash(scenario.seed),
+        };
+        scenario.all_faults().for_each(|fault| links.inflict(fault.0));
+        links
+    }
+
+    fn inflict(&mut self, harm: Harm) {
+        let (topology, top) = (&self.topology, self.topology.top());
+        let core_link = |link: u32| {
+            let count = topology.links(top) as u32;
+            let up = self.port(link / count, Hop { tier: top, link: link % count, up: true }) as usize;
+            up..up + 2
+        };
+        let ports = match harm {
+            Harm::LinkDies(link, _) | Harm::LinkLoses(link, _) => core_link(link),
+            Harm::SwitchDies(..) | Harm::PlaneDies(..) => 0..self.all.len(),
+            Harm::Stalls(..) => return,
+        };
+        for link in &mut self.all[ports] {
+            match harm {
+                Harm::LinkLoses(_, chance) => {
+                    link.lost_per_million = (chance * MILLION as f64).round() as u32
+                }
+                Harm::SwitchDies(spine, _) if topology.spine(link.plane, link.hop) != Some(spine) => {}
+                Harm::PlaneDies(plane, _) if link.plane != plane => {}
+                Harm::LinkDies(_, at) | Harm::SwitchDies(_, at) | Harm::PlaneDies(_, at) => {
+                    link.dies_at = link.dies_at.min(at)
+                }
+                Harm::Stalls(..) => {}
+            }
+        }
+    }
+
+    pub fn port(&self, plane: u32, hop: Hop) -> u32 {
+        plane * self.per_plane + 2 * (self.first_link[usize::from(hop.tier)] + hop.link) + u32::from(!hop.up)
+    }
+
+    /// A host's own port. The one after it faces the host.
+    pub fn nic(&self, host: u32, plane: u32) -> u32 {
+        self.port(plane, Hop { tier: 0, link: host, up: true })
+    }
+
+    /// Where a frame for host `to` goes after `port`'s link, by ECMP; `None` if it is there.
+    pub fn hashed(&self, port: u32, to: u32, flow: u32) -> Option<u32> {
+        let Link { hop, plane, .. } = self.all[port as usize];
+        self.topology
+            .next(hop, to, |switch, choices| self.pick(plane, switch, flow, choices))
+            .map(|hop| self.port(plane, hop))
+    }
+
+    pub fn pick(&self, plane: u32, switch: u32, flow: u32, choices: u32) -> u32 {
+        scale(
+            hash(self.salt ^ (u64::from(plane) << 56 | u64::from(switch) << 32 | u64::from(flow))),
+            choices.into(),
+        ) as u32
+    }
+
+    /// All the ports that it could go to.
+    pub fn choices(&self, port: u32, to: u32) -> impl Iterator<Item = u32> + Clone + use<> {
+        let (Link { hop, plane, .. }, count) = (&self.all[port as usize], std::cell::Cell::new(1));
+        let first = self
+            .topology
+            .next(*hop, to, |_, choices| count.replace(choices) - 1)
+            .map(|hop| self.port(*plane, hop));
+        first.into_iter().flat_map(move |first| (0..count.get()).map(move |index| first + 2 * index))
+    }
+
+    /// Whether some way from `port` to host `to` was whole at that time.
+    pub fn leads_to(&self, port: u32, to: u32, at: Picos) -> bool {
+        let mut next = self.choices(port, to).peekable();
+        at < self.all[port as usize].dies_at
+            && (next.peek().is_none() || next.any(|port| self.leads_to(port, to, at)))
+    }
+}

@@ -1,0 +1,151 @@
+//! Both ends of one reliable connection, which repairs by going back.
+
+use super::dcqcn::Reaction;
+use crate::Picos;
+use crate::frame::PAYLOAD;
+use std::collections::{BTreeSet, VecDeque};
+
+const ACK_EVERY: u64 = 16;
+
+/// One connection's share of a message.
+struct Segment {
+    message: usize,
+    len: u64,
+    /// The number after its last packet's.
+    end: u64,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Answer {
+    Ack(u64),
+    GoBack(u64),
+}
+
+#[derive(Default)]
+pub(super) struct Connection {
+    pub ends: (u32, u32),
+    pub plane: u32,
+    pub reaction: Reaction,
+    /// Its rate lets it send from then on.
+    pub next_turn: Picos,
+    pub is_in_line: bool,
+    pub last_notification: Option<Picos>,
+    /// What was acknowledged when its timer was set, if it is.
+    pub timer: Option<u64>,
+    pub retries: u32,
+    /// Those that are not yet acknowledged, and how many of them have arrived.
+    segments: VecDeque<Segment>,
+    delivered: usize,
+    pub acked: u64,
+    next: u64,
+    never_sent: u64,
+    end: u64,
+    expected: u64,
+    early: BTreeSet<u64>,
+    has_complained: bool,
+}
+
+impl Connection {
+    pub fn new(ends: (u32, u32), plane: u32) -> Self {
+        Self { ends, plane, ..Self::default() }
+    }
+
+    pub fn push(&mut self, message: usize, len: u64) {
+        self.end += len.div_ceil(PAYLOAD.into()).max(1);
+        self.segments.push_back(Segment { message, len, end: self.end });
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        self.next < self.end
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.segments.is_empty()
+    }
+
+    /// The next packet's number and payload, and whether it has been sent before.
+    pub fn cut(&mut self) -> (u64, u64, bool) {
+        let (number, segment) =
+            (self.next, &self.segments[self.segments.partition_point(|it| it.end <= self.next)]);
+        let full = u64::from(PAYLOAD);
+        let len = if number + 1 < segment.end {
+            full
+        } else {
+            segment.len - segment.len.saturating_sub(1) / full * full
+        };
+        let is_repeat = number < self.never_sent;
+        (self.next, self.never_sent) = (number + 1, self.never_sent.max(number + 1));
+        (number, len, is_repeat)
+    }
+
+    /// The receiver's side. `any_order`: it places packets that overtook others. `arrived` hears of each whole segment.
+    pub fn on_data(
+        &mut self,
+        number: u64,
+        any_order: bool,
+        mut arrived: impl FnMut(usize),
+    ) -> Option<Answer> {
+        let before = (self.expected, self.delivered);
+        if number < self.expected {
+            return Some(Answer::Ack(self.expected));
+        } else if number > self.expected && !any_order {
+            return (!std::mem::replace(&mut self.has_complained, true))
+                .then_some(Answer::GoBack(self.expected));
+        } else if number > self.expected {
+            self.early.insert(number);
+            return None;
+        }
+        (self.expected, self.has_complained) = (number + 1, false);
+        while self.early.remove(&self.expected) {
+            self.expected += 1;
+        }
+        while let Some(segment) = self.segments.get(self.delivered).filter(|it| it.end <= self.expected) {
+            arrived(segment.message);
+            self.delivered += 1;
+        }
+        (before.1 < self.delivered || before.0 / ACK_EVERY < self.expected / ACK_EVERY)
+            .then_some(Answer::Ack(self.expected))
+    }
+
+    /// `done` hears of each segment that the sender now knows to have arrived.
+    pub fn on_ack(&mut self, until: u64, mut done: impl FnMut(usize)) {
+        if until > self.acked {
+            (self.acked, self.next, self.retries) = (until, self.next.max(until), 0);
+        }
+        while self.segments.front().is_some_and(|it| it.end <= until) {
+            self.delivered -= 1;
+            self.segments.pop_front().into_iter().for_each(|it| done(it.message));
+        }
+    }
+
+    pub fn go_back(&mut self) {
+        self.next = self.acked;
+    }
+
+    /// Gives up on what is left. Returns its messages.
+    pub fn abandon(&mut self) -> Vec<usize> {
+        (self.acked, self.next, self.expected, self.delivered) = (self.end, self.end, self.end, 0);
+        self.segments.drain(..).map(|it| it.message).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gap_draws_one_complaint_and_all_behind_it_goes_again() {
+        let (mut connection, mut whole) = (Connection::default(), Vec::new());
+        connection.push(7, 10_000);
+        assert_eq!(
+            [(); 3].map(|()| connection.cut()),
+            [(0, 4096, false), (1, 4096, false), (2, 1808, false)]
+        );
+        let answers = [1, 2].map(|number| connection.on_data(number, false, |_| panic!()));
+        assert_eq!(answers, [Some(Answer::GoBack(0)), None]);
+        connection.go_back();
+        assert_eq!(connection.cut(), (0, 4096, true));
+        let answers = [2, 0, 1].map(|number| connection.on_data(number, true, |message| whole.push(message)));
+        assert_eq!((answers, whole), ([None, None, Some(Answer::Ack(3))], vec![7]));
+    }
+}

@@ -1,0 +1,89 @@
+//! How a run went, over time.
+
+use crate::links::Links;
+use crate::{Losses, Picos, microseconds};
+
+const MOST_SAMPLES: usize = 200;
+/// More spines than this are shown in groups.
+const MOST_SPINES: u32 = 64;
+
+/// One stretch of a run.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Sample {
+    /// When it ends, in microseconds. It starts where the one before ends.
+    pub until_us: f64,
+    /// Gigabits a second that reached all hosts together, headers included.
+    pub delivered_gbps: f64,
+    /// How busy the links up to each spine were, from 0 to 1. Over 64 spines are in equal groups.
+    pub spine_use: Vec<f64>,
+    /// The bytes in the fullest switch port, at its end.
+    pub deepest_queue: u64,
+    /// At its end, the mean and the least of what senders allow themselves: windows in bytes for UET,
+    /// and otherwise rates in gigabits a second.
+    pub allowance: Option<[f64; 2]>,
+    /// The ports that flow control is holding back, at its end.
+    pub held_ports: u32,
+    /// All so far.
+    pub losses: Losses,
+}
+
+/// The mean and the least.
+pub(crate) fn summarise(values: impl Iterator<Item = f64>) -> Option<[f64; 2]> {
+    let (sum, least, count) =
+        values.fold((0.0, f64::MAX, 0.0), |all, it| (all.0 + it, it.min(all.1), all.2 + 1.0));
+    (count > 0.0).then(|| [sum / count, least])
+}
+
+/// Samples evenly, and thins them out as the run goes on.
+pub(crate) struct Tracer {
+    pub due: Picos,
+    interval: Picos,
+    /// Their rates are still running totals, of bits and of microseconds.
+    samples: Vec<Sample>,
+}
+
+impl Tracer {
+    pub fn new(is_on: bool, ideal: Picos) -> Self {
+        let interval = (ideal / 100).max(1);
+        Self { due: if is_on { interval } else { Picos::MAX }, interval, samples: Vec::new() }
+    }
+
+    pub fn record(&mut self, mut sample: Sample, links: &Links) {
+        let (topology, spines) = (&links.topology, links.topology.spines());
+        let mut busy = vec![(0.0, 0.0); spines.min(MOST_SPINES) as usize];
+        for link in &links.all {
+            if let Some(spine) = topology.spine(link.plane, link.hop).filter(|_| link.hop.up) {
+                let (time, count) = &mut busy
+                    [(u64::from(spine) * u64::from(spines.min(MOST_SPINES)) / u64::from(spines)) as usize];
+                (*time, *count) = (*time + 8.0 * link.sent as f64 / link.mbps as f64, *count + 1.0);
+            } else if link.hop.tier == 0 && !link.hop.up {
+                sample.delivered_gbps += 8.0 * link.sent as f64;
+            }
+        }
+        (sample.until_us, sample.spine_use) =
+            (microseconds(self.due), busy.iter().map(|(time, count)| time / count).collect());
+        self.samples.push(sample);
+        if self.samples.len() == MOST_SAMPLES {
+            self.samples = self.samples.drain(..).skip(1).step_by(2).collect();
+            self.interval *= 2;
+        }
+        self.due += self.interval;
+    }
+
+    pub fn finish(mut self) -> Vec<Sample> {
+        let mut before = Sample::default();
+        for sample in &mut self.samples {
+            let (totals, time) = (sample.clone(), sample.until_us - before.until_us);
+            sample.delivered_gbps = (sample.delivered_gbps - before.delivered_gbps) / time / 1e3;
+            let earlier = before.spine_use.iter().chain(std::iter::repeat(&0.0));
+            sample
+                .spine_use
+                .iter_mut()
+                .zip(earlier)
+                .for_each(|(busy, earlier)| *busy = (*busy - earlier) / time);
+            before = totals;
+        }
+        self.samples
+    }
+}
