@@ -50,7 +50,8 @@ fn a_million_syns_unexpected_messages_and_garbage_cost_bounded_memory_and_no_exa
             (number as u16, Psn(number))
         };
         (pds.ids.syn, pds.ids.psn_offset) = (true, if kind == 0 { pds.psn.0 as u16 } else { 0 });
-        (ses.message_id, ses.request_length) = (pds.psn.0 as u16, if number.is_multiple_of(2) { 64 } else { 30_000 });
+        (ses.message_id, ses.request_length) =
+            (pds.psn.0 as u16, if number.is_multiple_of(2) { 64 } else { 30_000 });
         ses.eom = ses.request_length == 64;
         let mut packet =
             [&Headers::new(Pds::Request(pds), Ses::Request(ses)).encode(), &[0; 68][..]].concat();

@@ -21,6 +21,8 @@ pub enum Axis<'a> {
     Linear(&'a str),
     /// Whole numbers from 0.
     Count(&'a str),
+    /// Rows that are numbered from 0, each centred on its number.
+    Rows(&'a str),
     /// Powers of 10.
     Logarithmic(&'a str),
     /// Powers of 2.
@@ -50,13 +52,17 @@ pub(super) fn heat(part: f64) -> RGBColor {
 
 impl Axis<'_> {
     fn title(&self) -> &str {
-        let (Self::Linear(title) | Self::Count(title) | Self::Logarithmic(title) | Self::Bytes(title)) = self;
+        let (Self::Linear(title)
+        | Self::Count(title)
+        | Self::Rows(title)
+        | Self::Logarithmic(title)
+        | Self::Bytes(title)) = self;
         title
     }
 
     fn place(self, value: f64) -> f64 {
         match self {
-            Self::Linear(_) | Self::Count(_) => value,
+            Self::Linear(_) | Self::Count(_) | Self::Rows(_) => value,
             Self::Logarithmic(_) => value.max(1e-3).log10(),
             Self::Bytes(_) => value.max(1.0).log2(),
         }
@@ -68,7 +74,8 @@ impl Axis<'_> {
             .fold((f64::MAX, f64::MIN), |all, it| (it.min(all.0), it.max(all.1)));
         match self {
             Self::Linear(_) => 0.0..if most > 0.0 { most * 1.03 } else { 1.0 },
-            Self::Count(_) => 0.0..most.max(1.0),
+            Self::Count(_) => 0.0..(most * 1.03).max(1.0),
+            Self::Rows(_) => -0.5..most - 0.5,
             _ => least.floor()..most.ceil().max(least.floor() + 1.0),
         }
     }
@@ -77,7 +84,7 @@ impl Axis<'_> {
         match self {
             Self::Linear(_) => short(place),
             _ if (place - place.round()).abs() > 1e-6 => String::new(),
-            Self::Count(_) => short(place),
+            Self::Count(_) | Self::Rows(_) => short(place.abs()),
             Self::Logarithmic(_) => short(10f64.powf(place.round())),
             Self::Bytes(_) => format!(
                 "{} {}",
@@ -156,7 +163,7 @@ pub(super) fn heat_map(axes: [Axis; 2], columns: &[(f64, &[f64])]) -> Result<Str
     draw(axes, &corners, |chart| {
         for (start, &(end, rows)) in std::iter::once(0.0).chain(columns.iter().map(|it| it.0)).zip(columns) {
             let cell = |(row, &part): (usize, &f64)| {
-                Rectangle::new([(start, row as f64), (end, row as f64 + 1.0)], heat(part).filled())
+                Rectangle::new([(start, row as f64 - 0.5), (end, row as f64 + 0.5)], heat(part).filled())
             };
             chart.draw_series(rows.iter().enumerate().map(cell))?;
         }

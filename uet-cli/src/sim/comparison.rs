@@ -65,7 +65,7 @@ pub fn as_text(table: &[Vec<String>]) -> String {
 pub fn draw(page: &mut Page, runs: &[(Fabric, Report)]) -> Result<()> {
     let time = Axis::Linear("time (µs)");
     type Points<'a> = &'a dyn Fn(Fabric, &Report) -> Vec<(f64, f64)>;
-let series = |points: Points| {
+    let series = |points: Points| {
         let colour = |fabric| FABRICS.iter().position(|&it| it == fabric).unwrap_or(0);
         runs.iter()
             .map(|&(fabric, ref report)| Series {
@@ -135,7 +135,7 @@ let series = |points: Points| {
         let columns: Vec<_> = report.trace.iter().map(|it| (it.until_us, &it.spine_use[..])).collect();
         page.heat_map(
             &format!("Use of the links up to each spine: {}", name(*fabric)),
-            [time, Axis::Count("spine (number)")],
+            [time, Axis::Rows("spine (number)")],
             &columns,
         )?;
     }
