@@ -63,7 +63,9 @@ class ProcessGroupUet(ProcessGroup):
         try:
             self._stub = _Stub(native.rank, native.size)
         except TypeError:
-            raise Error("invalid", f"the backend uet needs a later PyTorch than {torch.__version__}: 2.14 works") from None
+            raise Error(
+                "invalid", f"the backend uet needs a later PyTorch than {torch.__version__}: 2.14 works"
+            ) from None
         self._register_backend(torch.device("cpu"), ProcessGroup.BackendType.CUSTOM, self._stub)
         self._set_default_backend(ProcessGroup.BackendType.CUSTOM)
         _OPEN.add(self)
