@@ -110,8 +110,9 @@ def test_asynchronous_work_goes_on_by_itself_and_in_order(ranks):
         if rank == 1:
             dist.recv(flag, 0)
         work = dist.all_reduce(data, async_op=True)
+        barrier = dist.barrier(async_op=True)
         if rank == 0:
-            assert not work.is_completed()
+            assert not work.is_completed() and not barrier.is_completed()
             dist.send(flag, 1)
         future = work.get_future()
         while not future.done():
@@ -129,11 +130,12 @@ def test_asynchronous_work_goes_on_by_itself_and_in_order(ranks):
 def test_a_subgroup_times_out_by_itself(ranks, world):
     def body(rank):
         dist.init_process_group(world)
-        pair = dist.new_group([0, 2], timedelta(seconds=2), "uet")
+        pair = dist.new_group([0, 2], timedelta(seconds=600), "uet")
         if rank != 1:
             dist.all_reduce(data := torch.tensor([rank + 1]), group=pair)
             assert data == 4
         if rank == 0:
+            pair.set_timeout(timedelta(seconds=2))
             with pytest.raises(
                 RuntimeError, match=r"timed out after 2 s in call \d \(allreduce.*waiting for ranks"
             ):
@@ -169,3 +171,18 @@ def test_a_killed_rank_raises_in_the_others_backward_pass(ranks):
         dist.destroy_process_group()
 
     ranks(3, body, [0, -signal.SIGKILL, 0], UET_PEER_TIMEOUT="2")
+
+
+def test_a_store_serves_again_for_a_larger_group(ranks, tmp_path):
+    def body(rank):
+        store = dist.FileStore(str(tmp_path / "store"), 99)
+        for size in (2, 3):
+            if rank < size:
+                dist.init_process_group("uet", store=store, rank=rank, world_size=size)
+                dist.all_reduce(data := torch.ones(1))
+                assert data == size
+                dist.destroy_process_group()
+            store.set(f"done/{size}/{rank}", "")
+            store.wait([f"done/{size}/{other}" for other in range(3)])
+
+    ranks(3, body)

@@ -2,12 +2,14 @@ import copy
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.powerSGD_hook import PowerSGDState, powerSGD_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader, TensorDataset
@@ -57,3 +59,17 @@ def test_the_example_learns_under_torchrun(unused_port):
     printed = subprocess.check_output([sys.executable, *launcher, example], text=True, timeout=120)
     losses = [float(line.split()[-1]) for line in printed.splitlines()]
     assert losses[-1] < losses[0] / 5
+
+
+def test_a_hook_may_wait_for_a_collective_inside_a_callback(ranks):
+    def body(rank):
+        dist.init_process_group("uet")
+        model = nn.parallel.DistributedDataParallel(nn.Linear(500, 500))
+        model.register_comm_hook(PowerSGDState(None, start_powerSGD_iter=2), powerSGD_hook)
+        for step in range(6):
+            time.sleep(0.02 * (rank == step % 2))
+            model(torch.randn(4, 500) + rank).square().sum().backward()
+        dist.all_gather(both := [torch.empty(500, 500) for _ in range(2)], model.module.weight.grad)
+        assert torch.equal(*both)
+
+    ranks(2, body)

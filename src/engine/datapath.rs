@@ -87,6 +87,7 @@ impl Datapath {
                     None => core.handle_packet(now, arrival, packet, memory),
                 },
                 (Opened::Rejected(Rejection::Replayed), _) => core.count_rejected(true),
+                (Opened::Rejected(_), Some(_)) if Domain::peek(bytes).is_none() => core.count_rejected(false),
                 (_, trim @ Some(_)) => {
                     let clear = Domain::peek(bytes);
                     arrival.trim = trim;

@@ -103,6 +103,8 @@ impl Flight {
                 self.tickets.clear();
             }
         }
+        // They would keep their engines' links open.
+        self.groups.clear();
         Some(self.outcome.clone())
     }
 

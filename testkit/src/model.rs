@@ -100,7 +100,12 @@ impl Model {
                 let swap = |_| Message::fetch(at, AtomicOp::SwapIfEqual, DType::U64, serial, before);
                 (net.start(from, Vec::new(), swap), None, Some(before))
             }
-            // They overlap, so the last must land last.
+            // They overlap, so the last must land last, and a read must see only those before it.
+            6 if len % 2 == 1 => {
+                let at = target.delivery(Delivery::Rod).at(key, ORDERED_BLOCK.start as u64);
+                let block = side.expected[ORDERED_BLOCK].to_vec();
+                (net.start(from, vec![0; block.len()], |span| Message::read(at, span)), Some(block), None)
+            }
             6 => {
                 let (at, data) = (
                     target.delivery(Delivery::Rod).at(key, ORDERED_BLOCK.start as u64),

@@ -114,11 +114,14 @@ fn altered_forged_and_replayed_packets_are_dropped_and_counted() {
         uet_core::wire::trailer::Encapsulation::Udp { source: *source, destination: b.address().listening() }
             .seal(&mut forged);
         let socket = UdpSocket::bind(source).unwrap();
+        socket2::SockRef::from(&socket).set_tos_v4(u32::from(config.dscp.trimmed) << 2).unwrap();
+        socket.send_to(&forged, b.address().listening()).unwrap();
+        socket2::SockRef::from(&socket).set_tos_v4(0).unwrap();
         [packet, &altered, &forged]
             .iter()
             .for_each(|bytes| _ = socket.send_to(bytes, b.address().listening()).unwrap());
     }
     let count = sent.len() as u64;
-    wait_until(|| (b.counters().replays, b.counters().unauthentic) == (count, 2 * count));
+    wait_until(|| (b.counters().replays, b.counters().unauthentic) == (count, 3 * count));
     assert!(count >= 2 && b.peek(Matching::untagged()).unwrap().is_none());
 }

@@ -19,6 +19,8 @@ use std::collections::VecDeque;
 
 const TOO_MANY_PEERS: OpError = OpError::Limit("too many peers: raise max_peers");
 const NO_SUCH_QUEUE: OpError = OpError::Limit("queues are numbered from 0 to 4095");
+/// Replies go first, but a flood that draws them must not stop all else.
+const MOST_AHEAD_OF_PEERS: usize = 64;
 /// No IP packet is longer.
 const LONGEST_PACKET: usize = 65_535;
 
@@ -55,6 +57,8 @@ pub struct Endpoint {
     with_data: Line,
     timers: Timers,
     datagrams: Datagrams,
+    /// The replies and datagrams that have left since a peer had a turn.
+    ahead_of_peers: usize,
 }
 
 impl Endpoint {
@@ -63,6 +67,7 @@ impl Endpoint {
         config.check()?;
         let (peers, slots, touched, with_feedback, with_data, timers, datagrams) = <_>::default();
         Ok(Self {
+            ahead_of_peers: 0,
             cx: Context::new(config),
             peers,
             slots,
@@ -262,14 +267,24 @@ impl Endpoint {
         self.cx.advance(now);
         self.refresh();
         let before = out.len();
-        let replies = budget.min(self.cx.replies.len());
+        let is_peers_turn = self.ahead_of_peers >= MOST_AHEAD_OF_PEERS;
+        if is_peers_turn || !self.transmit_ready(budget, out) {
+            self.ahead_of_peers = 0;
+            while budget > 0 && out.len() == before {
+                let Some(slot) = self.with_feedback.next().or_else(|| self.with_data.next()) else { break };
+                self.peers[slot].transmit(budget, out, &mut self.cx);
+                self.touched.join(slot);
+            }
+        }
+        out.len() > before || (is_peers_turn && self.transmit_ready(budget, out))
+    }
+
+    /// Replies and datagrams. Returns whether there were any.
+    fn transmit_ready(&mut self, budget: usize, out: &mut Vec<Transmit>) -> bool {
+        let (before, replies) = (out.len(), budget.min(self.cx.replies.len()));
         out.extend(self.cx.replies.drain(..replies));
         out.extend(std::iter::from_fn(|| self.datagrams.transmit(&mut self.cx)).take(budget - replies));
-        while budget > 0 && out.len() == before {
-            let Some(slot) = self.with_feedback.next().or_else(|| self.with_data.next()) else { break };
-            self.peers[slot].transmit(budget, out, &mut self.cx);
-            self.touched.join(slot);
-        }
+        self.ahead_of_peers += out.len() - before;
         out.len() > before
     }
 

@@ -58,7 +58,28 @@ pub enum Rejection {
 pub struct Source {
     /// The latest two, since packets from before a change arrive after it.
     keys: Vec<(KeyName, PacketKey)>,
-    window: Option<((u32, u16), ReplayWindow)>,
+    window: Option<(Incarnation, ReplayWindow)>,
+    /// Where the windows of its other incarnations ended, or a recording of one could clear the present one's.
+    others: Vec<(Incarnation, u64)>,
+}
+
+/// `ssi` and epoch, which change when a sender restarts.
+type Incarnation = (u32, u16);
+const MOST_INCARNATIONS: usize = 1024;
+
+impl Source {
+    fn admit(&mut self, sender: Incarnation, counter: u64) -> bool {
+        if let Some((former, window)) = self.window.take_if(|window| window.0 != sender) {
+            self.others.drain(..self.others.len().saturating_sub(MOST_INCARNATIONS));
+            self.others.push((former, window.end));
+        }
+        let resume = || {
+            let floor =
+                self.others.extract_if(.., |other| other.0 == sender).next().map_or(0, |other| other.1);
+            (sender, ReplayWindow::above(floor))
+        };
+        self.window.get_or_insert_with(resume).1.admit(counter)
+    }
 }
 
 /// Seals this member's packets, and opens the others'.
@@ -142,9 +163,7 @@ impl Domain {
         if !packet::open(key, key.nonce(ssi, tsc), wrapping, &mut self.opened, HEADER + CLEAR.min(len)) {
             return Err(Rejection::Unauthentic);
         }
-        let sender = (ssi, (tsc >> COUNTER_BITS) as u16);
-        source.window.take_if(|window| window.0 != sender);
-        if !source.window.get_or_insert_with(|| (sender, ReplayWindow::new())).1.admit(counter(tsc)) {
+        if !source.admit((ssi, (tsc >> COUNTER_BITS) as u16), counter(tsc)) {
             return Err(Rejection::Replayed);
         }
         if let Some(key) = fresh {
@@ -203,6 +222,10 @@ mod tests {
         assert_eq!(member(2, 1).open(source, &wrapping(1), &packet), Err(Rejection::Unauthentic));
         assert_eq!(receiver.open(source, &wrapping(1), &packet), Ok(PLAIN));
         assert_eq!(receiver.open(source, &wrapping(1), &packet), Err(Rejection::Replayed));
+        let of_another_run = seal(&mut member(1, 7));
+        assert_eq!(receiver.open(source, &wrapping(1), &of_another_run), Ok(PLAIN));
+        assert_eq!(receiver.open(source, &wrapping(1), &packet), Err(Rejection::Replayed));
+        assert_eq!(receiver.open(source, &wrapping(1), &of_another_run), Err(Rejection::Replayed));
         assert_eq!(Domain::peek(&packet[..28]).unwrap()[..12], PLAIN[..12]);
     }
 

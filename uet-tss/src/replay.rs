@@ -4,13 +4,17 @@
 const WORDS: usize = 512;
 
 pub(crate) struct ReplayWindow {
+    /// Those below this are too old.
+    floor: u64,
+    /// The one after the highest seen.
+    pub end: u64,
     newest_word: u64,
     seen: Box<[u64; WORDS]>,
 }
 
 impl ReplayWindow {
-    pub fn new() -> Self {
-        Self { newest_word: 0, seen: Box::new([0; WORDS]) }
+    pub fn above(floor: u64) -> Self {
+        Self { floor, end: floor, newest_word: 0, seen: Box::new([0; WORDS]) }
     }
 
     /// Records an authentic packet. Returns false if it has come before, or is too old to tell.
@@ -20,7 +24,8 @@ impl ReplayWindow {
             self.seen[cleared as usize % WORDS] = 0;
         }
         self.newest_word = self.newest_word.max(word);
-        if word + WORDS as u64 <= self.newest_word {
+        self.end = self.end.max(counter + 1);
+        if counter < self.floor || word + WORDS as u64 <= self.newest_word {
             return false;
         }
         let seen = &mut self.seen[word as usize % WORDS];
@@ -34,7 +39,7 @@ mod tests {
 
     #[test]
     fn each_value_passes_once_in_any_order_unless_it_is_ancient() {
-        let mut window = ReplayWindow::new();
+        let mut window = ReplayWindow::above(0);
         let admitted =
             [5, 3, 5, 30_000, 4, 3, 32_768 + 5, 6, 1 << 47, 30_001].map(|counter| window.admit(counter));
         assert_eq!(admitted, [true, true, false, true, true, false, true, false, true, false]);

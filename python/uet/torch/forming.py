@@ -1,7 +1,9 @@
 """Forming a group through PyTorch's store."""
 
 import os
+import secrets
 import socket
+import time
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import torch.distributed as dist
 
 from .. import _native
+from .._errors import Error
 from .group import ProcessGroupUet
 
 _INTERFACE_SETTINGS = ("UET_IFNAME", "UET_PLANES", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
@@ -24,9 +27,7 @@ def create(options: Any) -> ProcessGroupUet:
 
 
 def _join(store: Any, rank: int, size: int, seconds: float) -> _native.Group:
-    # The store may hold the keys of an earlier attempt, or of an earlier group of the same name.
-    attempt = f"uet/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
-    prefix = f"{attempt}/{store.add(f'{attempt}/joins/{rank}', 1)}"
+    prefix = _choose_prefix(store, size, seconds) if rank == 0 else _learn_prefix(store, rank)
 
     def exchange(name: str, ours: bytes) -> list[bytes]:
         store.set(f"{prefix}/{name}/{rank}", ours)
@@ -38,6 +39,25 @@ def _join(store: Any, rank: int, size: int, seconds: float) -> _native.Group:
         settings["UET_IFNAME"] = "127.0.0.1/32" if is_one_host else _route_to_master()
     candidate = _native.Candidate(settings, True)
     return candidate.join(rank, exchange("ticket", candidate.ticket))
+
+
+def _choose_prefix(store: Any, size: int, seconds: float) -> str:
+    """A fresh one, as the store may hold the keys of earlier attempts, of any size and cut short anywhere."""
+    prefix, deadline = f"uet/{secrets.token_hex(8)}", time.monotonic() + seconds
+    for rank in range(1, size):
+        while not store.check([f"{prefix}/host/{rank}"]):
+            if time.monotonic() > deadline:
+                raise Error(
+                    "rendezvous", f"rank {rank} did not join in {seconds:g} s: check that it is running"
+                )
+            store.set(f"uet/welcome/{store.get(f'uet/hello/{rank}').decode()}", prefix)
+            time.sleep(0.002)
+    return prefix
+
+
+def _learn_prefix(store: Any, rank: int) -> str:
+    store.set(f"uet/hello/{rank}", nonce := secrets.token_hex(8))
+    return str(store.get(f"uet/welcome/{nonce}").decode())
 
 
 def _host() -> bytes:

@@ -16,7 +16,7 @@ from torch.distributed import ProcessGroup, ReduceOp
 from .. import _native
 from .._errors import Error
 from .tensors import Staging, op_name, scale
-from .work import UetWork, Watcher
+from .work import Memory, UetWork, Watcher
 
 Tensors: TypeAlias = list[Tensor]
 # The arguments of one native call: its input and output, and the rest by name.
@@ -74,7 +74,7 @@ class ProcessGroupUet(ProcessGroup):
         self, kind: str, opts: Any, inputs: Tensors, outputs: Tensors, plan: Callable[[Staging], list[_Call]]
     ) -> UetWork:
         is_async = getattr(opts, "asyncOp", True)
-        memory = _memory(inputs + outputs) if is_async or self._watcher.queue else []
+        memory = (_memory(inputs), _memory(outputs)) if is_async or self._watcher.queue else ([], [])
         if self._watcher.queue:
             self._watcher.wait_for_users_of(memory)
         staging = Staging()
@@ -92,7 +92,7 @@ class ProcessGroupUet(ProcessGroup):
         seconds = opts.timeout.total_seconds() if hasattr(opts, "timeout") else 0
         return seconds if seconds > 0 else self._seconds
 
-    def _finish(self, work: UetWork, is_async: bool, memory: list[range]) -> UetWork:
+    def _finish(self, work: UetWork, is_async: bool, memory: Memory) -> UetWork:
         if is_async:
             self._watcher.add(work, memory)
             return work
@@ -235,10 +235,9 @@ class ProcessGroupUet(ProcessGroup):
         return self._run("alltoall", opts, [input], [output], plan)
 
     def barrier(self, opts: Any = None) -> UetWork:
-        for work, _ in self._watcher.queue.copy():
-            work.settle(float("inf"))
         work = UetWork(self.native, [self.native.barrier()], [], [], self._timeout(opts))
-        return self._finish(work, getattr(opts, "asyncOp", True), [])
+        work.earlier = [earlier for earlier, _ in self._watcher.queue.copy()]
+        return self._finish(work, getattr(opts, "asyncOp", True), ([], []))
 
     def _post(self, requests: list[_native.Request], staging: Staging, tensors: Tensors) -> UetWork:
         for request in requests:
@@ -278,6 +277,9 @@ class ProcessGroupUet(ProcessGroup):
         else:
             UetWork(native, [native.send(b"", 0, _ROLL_CALL)], [], [], self._seconds).wait()
         UetWork(native, [native.barrier()], [], [], self._seconds).wait()
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._seconds = timeout.total_seconds()
 
     def getBackendName(self) -> str:
         return "uet"

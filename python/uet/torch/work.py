@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from itertools import product
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -15,6 +16,18 @@ from torch._C._distributed_c10d import Work
 
 from .. import _native
 from .._errors import Error
+
+# What an operation reads, and what it writes.
+Memory: TypeAlias = tuple[list[range], list[range]]
+
+
+class _Thread(threading.local):
+    """While a thread runs a future's callbacks, the watcher may be that thread, or be waiting for it."""
+
+    is_calling_back = False
+
+
+_THREAD = _Thread()
 
 
 class UetWork(Work):
@@ -36,6 +49,8 @@ class UetWork(Work):
         self.has_ended = False
         self.message = (0, 0)
         self.is_watched = False
+        # It does not end before they have.
+        self.earlier: list[UetWork] = []
 
     def settle(self, seconds: float) -> bool:
         """Whether it ends within that time. At the group's timeout it ends by failing the group."""
@@ -49,6 +64,8 @@ class UetWork(Work):
                         return False
                     raise self.time_out(self._seconds)
                 self.message = message
+            if not all(work.settle(until - time.monotonic()) for work in self.earlier):
+                return False
         except Error as failure:
             error = failure
         self._end(error)
@@ -72,16 +89,20 @@ class UetWork(Work):
                             step()
                 except RuntimeError as failure:
                     error = failure
-            self._error, self._requests, self._after, self.has_ended = error, (), (), True
+            self._error, self._requests, self._after, self.earlier, self.has_ended = error, (), (), [], True
             future = self._future
         if future is not None:
             self._resolve(future)
 
     def _resolve(self, future: Any) -> None:
-        if self._error is None:
-            future.set_result(self._outputs)
-        else:
-            future.set_exception(self._error)
+        was_calling_back, _THREAD.is_calling_back = _THREAD.is_calling_back, True
+        try:
+            if self._error is None:
+                future.set_result(self._outputs)
+            else:
+                future.set_exception(self._error)
+        finally:
+            _THREAD.is_calling_back = was_calling_back
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         seconds = timeout.total_seconds() if timeout else self._seconds
@@ -114,7 +135,7 @@ class UetWork(Work):
                 self._future = torch.futures.Future()
                 if self.has_ended:
                     self._resolve(self._future)
-                elif not self.is_watched:
+                elif _THREAD.is_calling_back or not self.is_watched:
                     self._deadline = min(self._deadline, time.monotonic() + self._seconds)
                     threading.Thread(target=self.settle, args=(float("inf"),), daemon=True).start()
             future = self._future
@@ -126,12 +147,12 @@ class Watcher:
     """Sees asynchronous collectives to their end, in order, whether or not anybody waits for them."""
 
     def __init__(self) -> None:
-        self.queue: deque[tuple[UetWork, list[range]]] = deque()
+        self.queue: deque[tuple[UetWork, Memory]] = deque()
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
         self._is_stopping = False
 
-    def add(self, work: UetWork, memory: list[range]) -> None:
+    def add(self, work: UetWork, memory: Memory) -> None:
         work.is_watched = True
         with self._changed:
             self.queue.append((work, memory))
@@ -140,10 +161,11 @@ class Watcher:
                 self._thread.start()
             self._changed.notify()
 
-    def wait_for_users_of(self, memory: list[range]) -> None:
-        """Collectives run side by side, so one that uses another's memory must wait for it."""
+    def wait_for_users_of(self, memory: Memory) -> None:
+        """Collectives run side by side, so one must wait if either writes what the other uses."""
         for work, theirs in self.queue.copy():
-            if any(a.start < b.stop and b.start < a.stop for a in memory for b in theirs):
+            pairs = [*product(memory[1], theirs[0] + theirs[1]), *product(memory[0], theirs[1])]
+            if any(a.start < b.stop and b.start < a.stop for a, b in pairs):
                 work.settle(float("inf"))
 
     def stop(self) -> None:

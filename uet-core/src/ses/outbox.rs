@@ -70,7 +70,12 @@ impl Outbox {
 
     /// Whether the next packet may be cut now.
     pub fn has_room(&self) -> bool {
-        self.started.len() < MOST_STARTED && self.reading < MOST_READ_AHEAD * u64::from(self.sizes.payload)
+        // A read's bytes are taken as they leave its target, so an ordered write could change them until then.
+        let is_fenced =
+            || self.unfinished().is_none() && self.queued.front().is_some_and(Outgoing::waits_for_reads);
+        self.started.len() < MOST_STARTED
+            && (self.reading == 0
+                || (self.reading < MOST_READ_AHEAD * u64::from(self.sizes.payload) && !is_fenced()))
     }
 
     pub fn is_reading(&self) -> bool {

@@ -118,6 +118,10 @@ impl Outgoing {
             && self.envelope.len > 0
     }
 
+    pub(super) fn waits_for_reads(&self) -> bool {
+        self.target.delivery == crate::Delivery::Rod && self.destination().is_none()
+    }
+
     /// Where a read that is still wanted puts its data.
     pub fn destination(&self) -> Option<Span> {
         if let (Owner::Caller(_, span), Kind::Request(Action::Read { .. })) = (self.owner, self.kind) {

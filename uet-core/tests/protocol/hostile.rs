@@ -100,3 +100,15 @@ fn limits_are_errors() {
     let results: Vec<_> = std::iter::from_fn(|| endpoint.poll_completion()).map(|it| it.result).collect();
     assert!(results.len() == 3 && results.iter().all(|result| matches!(result, Err(OpError::Limit(_)))));
 }
+
+#[test]
+fn a_flood_that_draws_replies_leaves_room_for_data() {
+    let net = &mut Network::new(2, &uet_testkit::config(MODES[2]), 1);
+    let mut packet = intercepted(net).1[0];
+    (packet.0.ids.syn, packet.0.ids.dpdcid) = (false, 0x9999);
+    (0..1000).for_each(|_| forge(net, packet, 1024));
+    net.send(1, 0, data(10), |message| message);
+    let mut sent = Vec::new();
+    (0..4).for_each(|_| _ = net.hosts[1].endpoint.poll_transmit(net.now, 64, &mut sent));
+    assert!(sent.len() > 128 && sent.iter().any(|packet| packet.payload.is_some()));
+}

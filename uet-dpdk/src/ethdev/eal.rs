@@ -25,7 +25,12 @@ impl Eal {
             {
                 return Err(Error::System(remedy));
             }
-            let words = std::iter::once("uet").chain(args.iter().map(String::as_str)).map(CString::new);
+            // We need no lcore. Left to itself the EAL makes one of each CPU, and fails if all are above 127.
+            let has_lcores =
+                args.iter().any(|arg| ["-l", "-c", "--lcores"].iter().any(|flag| arg.starts_with(flag)));
+            let lcores = (!has_lcores).then(|| format!("--lcores=0@{}", sys::uet_current_cpu()));
+            let words =
+                std::iter::once("uet").chain(lcores.iter().chain(args).map(String::as_str)).map(CString::new);
             let words = words
                 .collect::<Result<Vec<_>, _>>()
                 .map_err(|error| Error::Invalid(format!("UET_DPDK_ARGS: {error}")))?;

@@ -1,5 +1,6 @@
 /* DPDK's inline functions and changing structures, behind plain calls. sys.rs declares them. */
 #define _GNU_SOURCE
+#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 
@@ -31,6 +32,8 @@ static ssize_t write_log(void *cookie, const char *text, size_t len) {
 }
 
 bool uet_eal_is_running(void) { return rte_lcore_count() > 0; }
+
+int uet_current_cpu(void) { return RTE_MAX(sched_getcpu(), 0); }
 
 int uet_eal_init(int argc, char **argv, uet_log log) {
     logger = log;
@@ -81,6 +84,9 @@ int uet_port_configure(uint16_t port, uint16_t queues, struct rte_mempool **pool
     for (uint16_t queue = 0; queue < queues && !error; queue++)
         if (!(error = rte_eth_rx_queue_setup(port, queue, *ring, socket, NULL, pools[queue])))
             error = rte_eth_tx_queue_setup(port, queue, tx_ring, socket, NULL);
+    /* Some drivers, such as mlx5, take the MTU only this way. */
+    if (!error && mtu && (error = rte_eth_dev_set_mtu(port, mtu)) == -ENOTSUP)
+        error = 0;
     return error;
 }
 

@@ -19,6 +19,7 @@ pub struct Facts {
 // SAFETY: they match the shim's definitions. Those marked safe only read tables that always exist, and check their index.
 unsafe extern "C" {
     pub safe fn uet_eal_is_running() -> bool;
+    pub safe fn uet_current_cpu() -> c_int;
     pub fn uet_eal_init(
         argc: c_int,
         argv: *mut *mut c_char,

@@ -27,6 +27,8 @@ pub struct EthernetLink {
     /// Datagrams for other links, kept until no queue is locked.
     strays: Vec<(Flow, Vec<u8>)>,
     last_error: Option<io::Error>,
+    /// Until a datagram comes to its own queue, the port may be putting them all on the first.
+    is_steered: bool,
 }
 
 impl EthernetLink {
@@ -36,7 +38,17 @@ impl EthernetLink {
             outlet.defer(discovery::announcement(&plane.station));
         }
         let (routes, strays, last_error) = <_>::default();
-        Self { host, tenant, address, outlets, routes, routes_expire: Instant::now(), strays, last_error }
+        Self {
+            host,
+            tenant,
+            address,
+            outlets,
+            routes,
+            routes_expire: Instant::now(),
+            strays,
+            last_error,
+            is_steered: false,
+        }
     }
 
     /// The next hop's MAC address. Without one, the datagram has been dealt with.
@@ -97,6 +109,7 @@ impl EthernetLink {
                     flow.destination.set_port(listening);
                 }
                 if flow.destination.port() == listening {
+                    self.is_steered |= queue == self.tenant.seat % plane.readers.len();
                     sink(&flow, datagram)
                 } else {
                     self.strays.push((flow, datagram.to_vec()))
@@ -191,6 +204,7 @@ impl Link for EthernetLink {
             let queues = self.host.planes[index].readers.len();
             for queue in 0..queues {
                 if queue == self.tenant.seat % queues
+                    || (queue == 0 && !self.is_steered)
                     || self.host.planes[index].readers[queue].load(Relaxed) == 0
                 {
                     more |= self.read_queue(index, queue, sink);
