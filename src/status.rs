@@ -99,7 +99,7 @@ pub(crate) fn dead_planes(paths: &[PathCounters], address: &Address) -> impl Ite
 impl PeerStatus {
     pub(crate) fn new(report: &uet_core::PeerReport, address: Address) -> Self {
         let mut total = PathCounters::default();
-        for path in report.paths {
+        for path in &report.paths {
             total.sent += path.sent;
             total.lost += path.lost;
             total.trimmed += path.trimmed;
@@ -112,7 +112,7 @@ impl PeerStatus {
             rtt,
             window: report.window,
             total,
-            dead_planes: dead_planes(report.paths, &address).collect(),
+            dead_planes: dead_planes(&report.paths, &address).collect(),
             paths: report.paths.to_vec(),
         }
     }

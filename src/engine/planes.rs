@@ -13,7 +13,7 @@ impl PlaneWatch {
     pub fn report_changes(&mut self, path: &Datapath) {
         let (address, mut cut_off) = (path.link.address(), [None; MAX_PLANES]);
         for peer in path.core.peers().take_while(|_| address.planes().len() > 1) {
-            let dead: Vec<_> = dead_planes(peer.paths, &address).collect();
+            let dead: Vec<_> = dead_planes(&peer.paths, &address).collect();
             // With all of them dead, it is the peer.
             dead.iter()
                 .filter(|_| dead.len() < address.planes().len())

@@ -25,10 +25,41 @@ impl PathCounters {
     }
 }
 
+/// The counters of one peer's paths, which take room only as far as the paths have been used.
+pub(crate) struct PathTable {
+    entropies: u16,
+    /// By distance from the first value that was used, since values are taken in turn.
+    first: u16,
+    used: Vec<PathCounters>,
+}
+
+impl PathTable {
+    /// With no entropies, it counts nothing.
+    pub fn new(entropies: u16) -> Self {
+        Self { entropies, first: 0, used: Vec::new() }
+    }
+
+    pub fn count(&mut self, entropy: u16, count: impl FnOnce(&mut PathCounters)) {
+        if entropy < self.entropies {
+            self.first = if self.used.is_empty() { entropy } else { self.first };
+            let index = usize::from((entropy + self.entropies - self.first) % self.entropies);
+            self.used.resize(self.used.len().max(index + 1), PathCounters::default());
+            count(&mut self.used[index]);
+        }
+    }
+
+    pub fn by_entropy(&self) -> Vec<PathCounters> {
+        let mut all = self.used.clone();
+        all.resize(self.entropies.into(), PathCounters::default());
+        all.rotate_right(self.first.into());
+        all
+    }
+}
+
 /// What an endpoint knows of the way to one peer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct PeerReport<'a> {
+pub struct PeerReport {
     /// The peer.
     pub peer: PeerId,
     /// The smoothed round trip, once one has been timed.
@@ -36,7 +67,7 @@ pub struct PeerReport<'a> {
     /// The congestion window, in bytes.
     pub window: u64,
     /// By entropy value, if [`Config::counts_paths`](crate::Config::counts_paths) is set.
-    pub paths: &'a [PathCounters],
+    pub paths: Vec<PathCounters>,
 }
 
 macro_rules! counters {

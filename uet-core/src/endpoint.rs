@@ -304,7 +304,7 @@ impl Endpoint {
     }
 
     /// Every peer that has been in touch, or been sent to.
-    pub fn peers(&self) -> impl Iterator<Item = PeerReport<'_>> {
+    pub fn peers(&self) -> impl Iterator<Item = PeerReport> {
         self.peers.iter().map(|peer| peer.sender.report())
     }
 

@@ -56,3 +56,9 @@ const SECOND: Nanos = 1_000_000_000;
 fn earliest(deadlines: impl IntoIterator<Item = Option<Nanos>>) -> Option<Nanos> {
     deadlines.into_iter().flatten().min()
 }
+
+/// Most peers never have two of anything at once, and a queue's first growth would be to four.
+fn push_sparingly<T>(queue: &mut std::collections::VecDeque<T>, item: T) {
+    queue.reserve_exact(usize::from(queue.capacity() == 0));
+    queue.push_back(item);
+}

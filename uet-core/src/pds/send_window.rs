@@ -190,17 +190,20 @@ impl SendWindow {
         self.queue.push_back(self.first.plus(self.records.len() as i32));
         let state = State::Waiting;
         (self.waiting, self.waiting_bytes) = (self.waiting + 1, self.waiting_bytes + u64::from(size));
-        self.records.push_back(Sent {
-            content,
-            state,
-            cause: None,
-            size,
-            transmissions: 0,
-            ambiguous: false,
-            at: 0,
-            order: 0,
-            entropy: 0,
-        });
+        crate::push_sparingly(
+            &mut self.records,
+            Sent {
+                content,
+                state,
+                cause: None,
+                size,
+                transmissions: 0,
+                ambiguous: false,
+                at: 0,
+                order: 0,
+                entropy: 0,
+            },
+        );
     }
 
     pub fn has_waiting(&self) -> bool {

@@ -110,7 +110,7 @@ impl Initiator {
         loss.inspect(now, &mut self.window, report, cause, rtt, |sent, in_flight| {
             any = true;
             cx.counters.inferred_losses += 1;
-            counts.get_mut(usize::from(sent.entropy)).into_iter().for_each(PathCounters::lose);
+            counts.count(sent.entropy, PathCounters::lose);
             paths.learn(sent.entropy, News::Lost, now, rtt.smoothed());
             nscc.on_loss(now, Loss { size: sent.size.into(), in_flight, rtt: rtt.smoothed(), trim: None });
             self.credit.iter_mut().for_each(|credit| credit.on_loss(now, cx.sizes.charge(sent.size), None));

@@ -284,13 +284,13 @@ impl Sender {
         pdcs.fold(false, |any, pdc| any | (!std::mem::take(&mut pdc.progressed) && !pdc.window.is_empty()))
     }
 
-    pub fn report(&self) -> PeerReport<'_> {
+    pub fn report(&self) -> PeerReport {
         let Route { rtt, nscc, counts, .. } = &self.route;
         PeerReport {
             peer: self.peer,
             rtt: rtt.is_sampled().then(|| rtt.smoothed()),
             window: nscc.window(),
-            paths: counts,
+            paths: counts.by_entropy(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use crate::congestion::Nscc;
 use crate::context::Context;
+use crate::counters::PathTable;
 use crate::paths::{News, Paths};
 use crate::pds::{LossDetector, RttEstimate};
 use crate::{Nanos, PathCounters};
@@ -13,8 +14,7 @@ pub(super) struct Route {
     pub loss: LossDetector,
     /// When the packet that drew the last ACK would have been acknowledged, had its ACK not been held.
     pub last_report: Nanos,
-    /// By entropy value, if paths are counted.
-    pub counts: Vec<PathCounters>,
+    pub counts: PathTable,
 }
 
 impl Route {
@@ -26,10 +26,7 @@ impl Route {
             nscc: Nscc::new(&cx.config, cx.sizes),
             loss: LossDetector::new(cx.tuning.reordering),
             last_report: 0,
-            counts: vec![
-                PathCounters::default();
-                if cx.config.counts_paths { cx.config.entropies.into() } else { 0 }
-            ],
+            counts: PathTable::new(if cx.config.counts_paths { cx.config.entropies } else { 0 }),
         }
     }
 
@@ -47,9 +44,7 @@ impl Route {
     }
 
     pub fn count(&mut self, entropy: u16, count: impl FnOnce(&mut PathCounters)) {
-        if let Some(path) = self.counts.get_mut(usize::from(entropy)) {
-            count(path);
-        }
+        self.counts.count(entropy, count);
     }
 
     pub fn learn(&mut self, entropy: u16, news: News, now: Nanos) {

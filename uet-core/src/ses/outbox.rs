@@ -7,7 +7,7 @@ use super::outgoing::{Cut, Owner};
 use super::{Events, Fragment, Outgoing, Tokens, atomic};
 use crate::profile::Sizes;
 use crate::wire::{ResponseFormat, ResponseOpcode, ReturnCode, SesResponse};
-use crate::{Config, Memory, OpError, OpId, Placement, RegionId};
+use crate::{Config, Memory, OpError, OpId, Placement, RegionId, push_sparingly};
 use std::collections::VecDeque;
 
 /// Half of the ids, so that none is used twice at once.
@@ -47,7 +47,7 @@ impl Outbox {
 
     pub fn push(&mut self, message: Outgoing) {
         self.queued_charge += message.charge(0, self.sizes);
-        self.queued.push_back(message);
+        push_sparingly(&mut self.queued, message);
     }
 
     fn unfinished(&self) -> Option<(&Outgoing, u32)> {
@@ -91,7 +91,10 @@ impl Outbox {
         if self.unfinished().is_none() {
             let message = self.queued.pop_front()?;
             self.queued_charge -= message.charge(0, self.sizes);
-            self.started.push_back(Started { message, next_offset: Some(0), unanswered: 0, missing: 0 });
+            push_sparingly(
+                &mut self.started,
+                Started { message, next_offset: Some(0), unanswered: 0, missing: 0 },
+            );
         }
         let message_id = self.first_id.wrapping_add(self.started.len() as u16).wrapping_sub(1);
         let started = self.started.back_mut()?;

@@ -58,6 +58,7 @@ impl Stream {
 
     pub(super) fn insert(&mut self, index: usize, psn: Psn, header: &SesRequest, in_turn: bool) {
         let id = header.message_id;
+        self.entries.reserve_exact(usize::from(self.entries.capacity() == 0));
         self.entries.insert(
             index,
             Entry {
