@@ -5,7 +5,7 @@ mod reference;
 mod rotation;
 mod shares;
 
-use crate::{Config, Nanos, Spraying};
+use crate::{Config, Nanos, Spraying, Transmit};
 use learning::Learning;
 use reference::{Bitmap, Reps, Walk};
 use rotation::Rotation;
@@ -72,11 +72,12 @@ impl Paths {
         }
     }
 
-    /// A burst of this many packets has left.
-    pub fn spend(&mut self, packets: u16) {
+    /// A burst has left.
+    pub fn spend(&mut self, burst: &[Transmit]) {
+        let packets = burst.len() as u16;
         match &mut self.policy {
             Policy::Learning(policy) => policy.spend(packets),
-            Policy::Shares(policy) => policy.spend(packets),
+            Policy::Shares(policy) => policy.spend(packets, burst.iter().map(Transmit::wire_len).sum()),
             _ => {}
         }
     }

@@ -16,7 +16,9 @@ const MARK_LATENESS: f32 = 0.5;
 /// Enough to notice that a path has improved.
 const LEAST_SHARE: f32 = 1.0 / 16.0;
 const MOST_SHARE: f32 = 4.0;
-const MOST_SKIPS: usize = 32;
+const MOST_SKIPS: usize = 64;
+/// Small packets keep to one value for this many bytes, as a socket that was just used is cheaper.
+const LEAST_TURN: usize = 1024;
 
 #[derive(Clone, Copy)]
 struct Share {
@@ -31,31 +33,52 @@ pub(crate) struct Shares {
     shares: Vec<Share>,
     /// The usual packets in a burst, each of which reports the same.
     burst: f32,
-    /// The value whose turn it is.
+    /// The value whose turn it is, and the bytes that it has had.
     current: u16,
+    carried: usize,
+    /// The share that skips no turn, found once in each round of steps.
+    largest: f32,
+    steps: u16,
 }
 
 impl Shares {
     pub fn new(rotation: Rotation) -> Self {
-        Self { rotation, shares: Vec::new(), burst: 1.0, current: 0 }
+        Self {
+            rotation,
+            shares: Vec::new(),
+            burst: 1.0,
+            current: 0,
+            carried: LEAST_TURN,
+            largest: 1.0,
+            steps: 0,
+        }
     }
 
     pub fn choose(&mut self, now: Nanos) -> u16 {
-        for _ in 0..MOST_SKIPS {
-            let Some(share) = self.shares.get_mut(usize::from(self.current)) else { break };
-            if share.owed >= 1.0 && !self.rotation.is_resting(self.current, now) {
-                share.owed -= 1.0;
-                return self.current;
-            }
-            self.current = self.rotation.step(now);
-            let share = &mut self.shares[usize::from(self.current)];
-            share.owed = share.owed.fract() + share.size;
+        if self.carried < LEAST_TURN && !self.rotation.is_resting(self.current, now) {
+            return self.current;
         }
-        self.rotation.step(now)
+        self.carried = 0;
+        for _ in 0..MOST_SKIPS {
+            self.current = self.rotation.step(now);
+            self.steps += 1;
+            if self.steps >= self.rotation.count {
+                (self.steps, self.largest) =
+                    (0, self.shares.iter().map(|share| share.size).fold(1.0, f32::max));
+            }
+            let Some(share) = self.shares.get_mut(usize::from(self.current)) else { break };
+            share.owed += (share.size / self.largest).min(1.0);
+            if share.owed >= 1.0 {
+                share.owed -= 1.0;
+                break;
+            }
+        }
+        self.current
     }
 
-    pub fn spend(&mut self, packets: u16) {
+    pub fn spend(&mut self, packets: u16, bytes: usize) {
         self.burst += (f32::from(packets.max(1)) - self.burst) / 16.0;
+        self.carried += bytes;
     }
 
     pub fn learn(&mut self, entropy: u16, news: News, now: Nanos, rtt: Nanos) {
@@ -68,8 +91,11 @@ impl Shares {
             News::Congested | News::Trimmed => MARK_LATENESS,
             News::Lost => return,
         };
-        if lateness.abs() > ALLOWANCE {
-            self.shares.resize(self.rotation.count.into(), Share { size: 1.0, owed: 0.0 });
+        if lateness.abs() > ALLOWANCE && self.shares.is_empty() {
+            // Out of step, or equal shares would all skip the same round.
+            self.shares = (0..self.rotation.count)
+                .map(|it| Share { size: 1.0, owed: (f32::from(it) * 0.618).fract() })
+                .collect();
         }
         if let Some(share) = self.shares.get_mut(usize::from(entropy)) {
             let drift = ALLOWANCE * (share.size - 1.0) / (share.size + 1.0);
@@ -88,11 +114,23 @@ mod tests {
         let mut counts = [0; 4];
         for _ in 0..400 {
             let entropy = usize::from(paths.choose(0));
-            paths.spend(1);
+            paths.spend(1, LEAST_TURN);
             paths.learn(entropy as u16, News::Timed { lateness: lateness[entropy], marked: false }, 0, 100);
             counts[entropy] += 1;
         }
         counts
+    }
+
+    #[test]
+    fn small_packets_share_a_turn_unless_one_is_lost() {
+        let mut paths = Shares::new(Rotation::new(4, 0));
+        let mut send = |is_lost| {
+            let entropy = paths.choose(0);
+            paths.spend(1, 400);
+            paths.learn(entropy, if is_lost { News::Lost } else { News::Clean }, 0, 100);
+            entropy
+        };
+        assert_eq!([false, false, false, true, false].map(&mut send), [1, 1, 1, 2, 3]);
     }
 
     #[test]

@@ -186,7 +186,7 @@ impl Sender {
                 left = if pdc.can_send(outbox, &self.route, cx.now) { left - 1 } else { 0 };
             }
             pdc.path = Some(entropy);
-            self.route.paths.spend((out.len() - before) as u16);
+            self.route.paths.spend(&out[before..]);
         }
     }
 
