@@ -19,7 +19,7 @@ pub(crate) fn read(path: &Path) -> Result<Secret> {
     };
     read().map_err(|error| {
         Error::invalid(format!(
-            "cannot use the key file {}: {error}; make one with `(umask 077; head -c 32 /dev/urandom >FILE)`, and copy it to every host",
+            "cannot use the key file {} (UET_KEY_FILE): {error}; make one with `(umask 077; head -c 32 /dev/urandom >FILE)`, and copy it to every host",
             path.display()
         ))
     })
