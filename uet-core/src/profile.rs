@@ -69,6 +69,11 @@ impl Tuning {
         burst_time: 250 * MICROSECOND,
     };
 
+    /// Where hosts share processors, rounds are slow, and an ACK that missed its ride would slow them further.
+    pub fn follow_host_rtt(&mut self, rtt: Nanos) {
+        self.ack_delay = (4 * rtt).clamp(Self::HOST.ack_delay, MILLISECOND);
+    }
+
     pub fn new(config: &Config) -> Self {
         let Some(Fabric { base_rtt: rtt, trims, .. }) = config.fabric else { return Self::HOST };
         Self {

@@ -70,6 +70,9 @@ impl Initiator {
         });
         if let Some(rtt) = rtt {
             route.rtt.sample(rtt);
+            if cx.config.fabric.is_none() {
+                cx.tuning.follow_host_rtt(route.rtt.smoothed());
+            }
         }
         if let Some(sent) = exact.filter(|_| rtt.is_some_and(|rtt| rtt <= route.rtt.smoothed())) {
             route.paths.on_answer(sent.entropy);
