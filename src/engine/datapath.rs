@@ -81,7 +81,10 @@ impl Datapath {
             arrival.marked = flow.is_marked();
             let (core, memory) = (&mut self.core, &mut self.memory);
             // One that is whole is data whatever its code point, since networks re-mark.
-            match (self.protection.open(peer, &wrapping, bytes), self.dscp.trim(flow.tos)) {
+            match (
+                self.protection.open(peer, &wrapping, bytes, memory.likely_target()),
+                self.dscp.trim(flow.tos),
+            ) {
                 (Opened::Whole(packet), _) => match is_sealed.then(|| Probe::parse(packet)).flatten() {
                     Some(probe) => self.probes.push((flow.source, true, probe)),
                     None => core.handle_packet(now, arrival, packet, memory),

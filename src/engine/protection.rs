@@ -38,10 +38,19 @@ impl Protection {
         }
     }
 
+    /// `target` is the address that its payload will probably go to.
     #[inline]
-    pub fn open<'a>(&'a mut self, peer: PeerId, wrapping: &Encapsulation, datagram: &'a [u8]) -> Opened<'a> {
+    pub fn open<'a>(
+        &'a mut self,
+        peer: PeerId,
+        wrapping: &Encapsulation,
+        datagram: &'a [u8],
+        target: usize,
+    ) -> Opened<'a> {
         match self {
-            Self::Checksum => wrapping.open(datagram).map_or(Opened::Damaged, Opened::Whole),
+            Self::Checksum => {
+                wrapping.open_and_prefetch(datagram, target).map_or(Opened::Damaged, Opened::Whole)
+            }
             Self::Tss(domain, sources) => domain
                 .open(sources.entry(peer).or_default(), wrapping, datagram)
                 .map_or_else(Opened::Rejected, Opened::Whole),

@@ -35,6 +35,7 @@ pub(super) struct Regions {
     /// By the logarithm of their length, which is a power of two.
     spare: Vec<Vec<Vec<u8>>>,
     spare_bytes: usize,
+    end_of_last_placement: usize,
 }
 
 fn key(region: RegionId) -> DefaultKey {
@@ -78,6 +79,11 @@ impl Regions {
         self.regions[key(span.region)].bytes_mut(span)
     }
 
+    /// The address that the next packet's payload will go to, if it continues a burst.
+    pub fn likely_target(&self) -> usize {
+        self.end_of_last_placement
+    }
+
     fn insert(&mut self, region: Region, len: u64) -> Span {
         Span::new(RegionId(self.regions.insert(region).data().as_ffi()), len)
     }
@@ -91,7 +97,9 @@ impl Regions {
 
 impl Memory for Regions {
     fn place(&mut self, to: Span, placement: Placement, bytes: &[u8]) {
-        uet_collective::place(self.write(to), placement, bytes);
+        let to = self.write(to);
+        uet_collective::place(to, placement, bytes);
+        self.end_of_last_placement = to.as_ptr_range().end.addr();
     }
 
     fn update(&mut self, span: Span, change: &mut dyn FnMut(&mut [u8])) {

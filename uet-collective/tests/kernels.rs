@@ -64,3 +64,14 @@ fn floats_give_the_same_bits_in_either_order() {
     }
     each!(f16, bf16, f32, f64);
 }
+
+#[test]
+fn a_copy_is_exact_at_any_distance() {
+    const LEN: usize = 5000;
+    for distance in 8190..8230 {
+        let mut memory = Dice::new(distance as u64).bytes(distance + LEN);
+        let (from, to) = memory.split_at_mut(distance);
+        place(to, Placement::Copy, &from[..LEN]);
+        assert!(*to == from[..LEN], "{distance}");
+    }
+}

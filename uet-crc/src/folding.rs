@@ -18,13 +18,14 @@ const fn power_of_x(exponent: u32) -> i64 {
 }
 
 /// `None` if the processor lacks the instructions. With `COPY`, `copy` is as long as `bytes`.
+/// As many bytes from the address `upcoming` are fetched into the cache.
 #[inline]
-pub fn append<const COPY: bool>(crc: u32, copy: &mut [u8], bytes: &[u8]) -> Option<u32> {
+pub fn append<const COPY: bool>(crc: u32, copy: &mut [u8], bytes: &[u8], upcoming: usize) -> Option<u32> {
     let able = is_x86_feature_detected!("vpclmulqdq")
         && is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("sse4.2");
     // SAFETY: the processor has just been seen to have every feature that the function enables.
-    able.then(|| !unsafe { update::<COPY>(!crc, copy, bytes) })
+    able.then(|| !unsafe { update::<COPY>(!crc, copy, bytes, upcoming) })
 }
 
 /// Moves `earlier` on by `BITS`, onto `later`.
@@ -47,10 +48,16 @@ fn serially(state: u32, bytes: &[u8]) -> u32 {
 }
 
 #[target_feature(enable = "avx2,vpclmulqdq,sse4.2")]
-fn update<const COPY: bool>(mut state: u32, copy: &mut [u8], bytes: &[u8]) -> u32 {
+fn update<const COPY: bool>(mut state: u32, copy: &mut [u8], bytes: &[u8], upcoming: usize) -> u32 {
     let ((blocks, rest), (copies, copy_of_rest)) =
         (bytes.as_chunks::<BLOCK>(), copy.as_chunks_mut::<BLOCK>());
     let mut load = |index: usize| -> [__m256i; 4] {
+        for line in [0, BLOCK / 2] {
+            // A prefetch is a hint, and may name any address.
+            _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(
+                upcoming.wrapping_add(index * BLOCK + line),
+            ));
+        }
         if COPY {
             copies[index] = blocks[index];
         }

@@ -9,14 +9,23 @@ mod folding;
 /// The CRC of some bytes followed by `bytes`, given the CRC of the former. That of none is 0.
 #[inline]
 pub fn append(crc: u32, bytes: &[u8]) -> u32 {
+    append_and_prefetch(crc, bytes, bytes.as_ptr().addr())
+}
+
+/// [`append`], which meanwhile brings as many bytes from the address `upcoming` into the cache. The CRC
+/// leaves memory idle, so that is free. Any address will do, since nothing is read from it.
+#[inline]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub fn append_and_prefetch(crc: u32, bytes: &[u8], upcoming: usize) -> u32 {
     #[cfg(target_arch = "x86_64")]
-    if let Some(crc) = folding::append::<false>(crc, &mut [], bytes) {
+    if let Some(crc) = folding::append::<false>(crc, &mut [], bytes, upcoming) {
         return crc;
     }
     crc32c::crc32c_append(crc, bytes)
 }
 
-/// [`append`], which also copies `bytes` to `copy`.
+/// [`append`], which also copies `bytes` to `copy`. It fetches a page ahead, for the packets that follow:
+/// the processor's own prefetching stops at every page's end.
 ///
 /// # Panics
 /// If their lengths differ.
@@ -24,7 +33,7 @@ pub fn append(crc: u32, bytes: &[u8]) -> u32 {
 pub fn append_and_copy(crc: u32, copy: &mut [u8], bytes: &[u8]) -> u32 {
     assert_eq!(copy.len(), bytes.len(), "a copy is as long as its source");
     #[cfg(target_arch = "x86_64")]
-    if let Some(crc) = folding::append::<true>(crc, copy, bytes) {
+    if let Some(crc) = folding::append::<true>(crc, copy, bytes, bytes.as_ptr().addr().wrapping_add(4096)) {
         return crc;
     }
     copy.copy_from_slice(bytes);
@@ -49,6 +58,10 @@ mod tests {
             let expected = crc32c::crc32c_append(seed, part);
             assert_eq!([append(seed, part), append_and_copy(seed, &mut copy, part)], [expected; 2], "{len}");
             assert_eq!(copy, part);
+            assert_eq!(
+                [0, usize::MAX].map(|nowhere| append_and_prefetch(seed, part, nowhere)),
+                [expected; 2]
+            );
         }
     }
 }

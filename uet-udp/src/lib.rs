@@ -8,6 +8,7 @@ compile_error!("uet-udp needs Linux");
 
 mod bell;
 mod interface;
+mod pages;
 mod receive;
 mod send;
 mod sockets;

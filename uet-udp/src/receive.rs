@@ -1,5 +1,6 @@
 //! Reading the listening socket, and undoing the kernel's merging.
 
+use crate::pages::Pages;
 use crate::sys;
 use socket2::Socket;
 use std::net::SocketAddr;
@@ -10,7 +11,7 @@ const LONGEST_MERGE: usize = 1 << 16;
 pub struct Receiver {
     destination: SocketAddr,
     socket: Socket,
-    buffer: Vec<u8>,
+    buffer: Pages,
     pub merges: bool,
     /// The last call found something. If not, whatever comes next is wanted at once, and alone.
     is_busy: bool,
@@ -21,7 +22,13 @@ impl Receiver {
         let warn = |error: &_| tracing::warn!(%error, "the kernel refused UDP receive offload: receiving without it, more slowly");
         let merges =
             offload && sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1).inspect_err(warn).is_ok();
-        Self { destination, socket, merges, is_busy: false, buffer: vec![0; sys::BATCH * LONGEST_MERGE] }
+        Self {
+            destination,
+            socket,
+            merges,
+            is_busy: false,
+            buffer: Pages::zeroed(sys::BATCH * LONGEST_MERGE),
+        }
     }
 
     /// Returns whether the batch was full.

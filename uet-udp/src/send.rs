@@ -1,5 +1,6 @@
 //! Gathering datagrams into as few system calls as the kernel allows.
 
+use crate::pages::Pages;
 use crate::sys;
 use socket2::Socket;
 use std::collections::VecDeque;
@@ -62,7 +63,7 @@ pub struct Sender {
     pub(crate) sockets: Vec<Socket>,
     pub(crate) segmentation: bool,
     habits: Vec<Habit>,
-    stage: Vec<u8>,
+    stage: Pages,
     runs: VecDeque<Run>,
     last_error: Option<io::Error>,
 }
@@ -77,7 +78,7 @@ impl Sender {
             habits: vec![Habit::default(); sockets.len()],
             sockets,
             segmentation,
-            stage: Vec::new(),
+            stage: Pages::default(),
             runs: VecDeque::new(),
             last_error: None,
         }
@@ -91,9 +92,7 @@ impl Sender {
             Some(run) if run.takes(flow, len) => run.len += len,
             _ => self.runs.push_back(Run { flow: *flow, start, len, segment: len }),
         }
-        if self.stage.len() < start + len {
-            self.stage.resize(start + len, 0);
-        }
+        self.stage.grow_to(start + len);
         &mut self.stage[start..start + len]
     }
 

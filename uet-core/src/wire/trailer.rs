@@ -91,8 +91,15 @@ impl Encapsulation {
 
     /// `packet` without its trailer, if the trailer is right.
     pub fn open<'a>(&self, packet: &'a [u8]) -> Option<&'a [u8]> {
+        self.open_and_prefetch(packet, packet.as_ptr().addr())
+    }
+
+    /// The same, while the memory that the payload will probably go to, at the address `target`, is fetched
+    /// into the cache. A wrong guess does no harm.
+    pub fn open_and_prefetch<'a>(&self, packet: &'a [u8], target: usize) -> Option<&'a [u8]> {
         let (body, trailer) = packet.split_last_chunk()?;
-        (*trailer == self.trailer(body)).then_some(body)
+        (*trailer == uet_crc::append_and_prefetch(self.crc(body.len()), body, target).to_be_bytes())
+            .then_some(body)
     }
 }
 
