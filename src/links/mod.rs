@@ -68,17 +68,20 @@ macro_rules! pass_through {
         fn capacity(&self) -> usize {
             self.link.capacity()
         }
-        fn nature(&self) -> uet_core::link::Nature {
+        fn nature(&self) -> uet_core::link::LinkCapabilities {
             self.link.nature()
         }
 
         fn flush(&mut self) -> bool {
             self.link.flush()
         }
+        fn has_backlog(&self) -> bool {
+            self.link.has_backlog()
+        }
         fn last_error(&self) -> Option<&std::io::Error> {
             self.link.last_error()
         }
-        fn doorbell(&self) -> std::sync::Arc<dyn uet_core::link::Doorbell> {
+        fn doorbell(&self) -> std::sync::Arc<dyn uet_core::link::WaitObject> {
             self.link.doorbell()
         }
     };

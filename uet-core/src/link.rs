@@ -5,6 +5,7 @@ use crate::wire::trailer::Encapsulation;
 use crate::{Class, Trim};
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,14 +79,20 @@ impl Flow {
 /// How a link differs from a kernel's socket.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
-pub struct Nature {
+pub struct LinkCapabilities {
     /// A datagram costs the same whichever path the one before it took.
     pub sprays_packets: bool,
     /// It sends straight over IP, with the source port as the entropy value.
     pub native: bool,
     /// Bits per second, if known.
     pub rate: Option<u64>,
+    /// The link is simulated and carries no payloads. In place of a payload and its CRC, a datagram then
+    /// ends in the payload's length, as four big-endian bytes.
+    pub headers_only: bool,
 }
+
+/// The first release's name for [`LinkCapabilities`].
+pub use LinkCapabilities as Nature;
 
 /// A datagram service with many source ports. No call blocks, and any datagram may be lost.
 pub trait Link: Send {
@@ -99,8 +106,8 @@ pub trait Link: Send {
     fn capacity(&self) -> usize;
 
     /// How it differs from a kernel's socket.
-    fn nature(&self) -> Nature {
-        Nature::default()
+    fn nature(&self) -> LinkCapabilities {
+        LinkCapabilities::default()
     }
 
     /// Queues a datagram of `len` bytes, which `fill` writes.
@@ -109,6 +116,12 @@ pub trait Link: Send {
     /// Sends what is queued. Returns false if some must wait: then queue no more, and call again soon.
     fn flush(&mut self) -> bool;
 
+    /// Whether datagrams still wait for another [`Link::flush`] although the last returned true, as when
+    /// one path of many is full.
+    fn has_backlog(&self) -> bool {
+        false
+    }
+
     /// Hands a batch of datagrams to `sink`, trimmed ones included. Returns whether more may be waiting.
     fn receive(&mut self, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool;
 
@@ -116,14 +129,65 @@ pub trait Link: Send {
     fn last_error(&self) -> Option<&io::Error>;
 
     /// The means to sleep without holding the link.
-    fn doorbell(&self) -> Arc<dyn Doorbell>;
+    fn doorbell(&self) -> Arc<dyn WaitObject>;
+}
+
+impl Link for Box<dyn Link> {
+    fn address(&self) -> Address {
+        (**self).address()
+    }
+
+    fn max_datagram(&self) -> usize {
+        (**self).max_datagram()
+    }
+
+    fn capacity(&self) -> usize {
+        (**self).capacity()
+    }
+
+    fn nature(&self) -> LinkCapabilities {
+        (**self).nature()
+    }
+
+    fn send(&mut self, flow: &Flow, len: usize, fill: &mut dyn FnMut(&mut [u8])) {
+        (**self).send(flow, len, fill);
+    }
+
+    fn flush(&mut self) -> bool {
+        (**self).flush()
+    }
+
+    fn has_backlog(&self) -> bool {
+        (**self).has_backlog()
+    }
+
+    fn receive(&mut self, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
+        (**self).receive(sink)
+    }
+
+    fn last_error(&self) -> Option<&io::Error> {
+        (**self).last_error()
+    }
+
+    fn doorbell(&self) -> Arc<dyn WaitObject> {
+        (**self).doorbell()
+    }
 }
 
 /// Lets one thread sleep until a link needs attention.
-pub trait Doorbell: Send + Sync {
-    /// Returns when a datagram may be waiting, the bell has rung, or the time is up.
+pub trait WaitObject: Send + Sync {
+    /// Returns when a datagram may be waiting, [`WaitObject::ring`] was called, or the time is up.
     fn wait(&self, timeout: Option<Duration>);
 
     /// Ends the current wait, or else the next.
     fn ring(&self);
+
+    /// A descriptor for `epoll` that is readable while a datagram may be waiting. A link that must be
+    /// polled, such as a DPDK port, has none.
+    fn descriptor(&self) -> io::Result<Option<BorrowedFd<'_>>> {
+        Ok(None)
+    }
 }
+
+/// The first release's name for [`WaitObject`].
+pub use WaitObject as Doorbell;
