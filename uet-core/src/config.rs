@@ -168,6 +168,13 @@ pub struct ConfigError {
     pub allowed: &'static str,
 }
 
+pub(crate) const BAD_PAYLOAD_SIZE: ConfigError =
+    ConfigError { setting: "payload_size", allowed: "a multiple of 64 from 64 to 8192" };
+
+pub(crate) fn is_payload_size(bytes: u32) -> bool {
+    bytes.is_multiple_of(64) && (64..=8192).contains(&bytes)
+}
+
 impl Config {
     /// The defaults of the `fabric` profile: for a NIC that sprays by packet, on known links that mark.
     pub fn for_fabric(fabric: Fabric) -> Self {
@@ -186,12 +193,11 @@ impl Config {
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         let bytes = |value| (1..=1 << 30).contains(&value);
         let time = |value| (crate::MILLISECOND..=1_000_000 * SECOND).contains(&value);
-        let payload = self.payload_size.is_multiple_of(64) && (64..=8192).contains(&self.payload_size);
         let fabric = |holds: fn(Fabric) -> bool| self.fabric.is_none_or(holds);
         let checks = [
             (self.job_id < 1 << 24, "job_id", "below 2^24"),
             (self.process < 1 << 12, "process", "below 4096"),
-            (payload, "payload_size", "a multiple of 64 from 64 to 8192"),
+            (is_payload_size(self.payload_size), BAD_PAYLOAD_SIZE.setting, BAD_PAYLOAD_SIZE.allowed),
             ((1..=4096).contains(&self.entropies), "entropies", "from 1 to 4096"),
             (self.max_burst > 0, "max_burst", "at least 1"),
             (

@@ -1,9 +1,11 @@
 //! The endpoint: finds the peer that an event concerns, and decides whose turn it is to send.
 
+use crate::config::{BAD_PAYLOAD_SIZE, is_payload_size};
 use crate::context::Context;
-use crate::op::LAST_QUEUE;
+use crate::op::{LAST_QUEUE, NO_SUCH_QUEUE};
 use crate::packet::NOMINAL_OVERHEAD;
 use crate::peer::Peer;
+use crate::peer_table::{PeerTable, ReadyQueue};
 use crate::profile::Sizes;
 use crate::ses::Outgoing;
 use crate::timers::Timers;
@@ -14,47 +16,21 @@ use crate::{
     Access, Arrival, Completion, Config, ConfigError, Counters, Delivery, Envelope, Matching, Memory,
     Message, Nanos, OpError, OpId, PeerId, PeerReport, Placement, RegionId, Span, Transmit, Trim,
 };
-use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
 
 const TOO_MANY_PEERS: OpError = OpError::Limit("too many peers: raise max_peers");
-const NO_SUCH_QUEUE: OpError = OpError::Limit("queues are numbered from 0 to 4095");
 /// Replies go first, but a flood that draws them must not stop all else.
 const MOST_AHEAD_OF_PEERS: usize = 64;
 /// No IP packet is longer.
 const LONGEST_PACKET: usize = 65_535;
 
-/// Peers in order of arrival, each at most once.
-#[derive(Default)]
-struct Line {
-    slots: VecDeque<usize>,
-    present: Vec<bool>,
-}
-
-impl Line {
-    fn join(&mut self, slot: usize) {
-        if self.present.len() <= slot {
-            self.present.resize(slot + 1, false);
-        }
-        if !std::mem::replace(&mut self.present[slot], true) {
-            self.slots.push_back(slot);
-        }
-    }
-
-    fn next(&mut self) -> Option<usize> {
-        self.slots.pop_front().inspect(|&slot| self.present[slot] = false)
-    }
-}
-
 /// One UET endpoint. Every `now` is the driver's monotonic clock.
 pub struct Endpoint {
     cx: Context,
-    peers: Vec<Peer>,
-    slots: FxHashMap<PeerId, usize>,
+    peers: PeerTable,
     /// Peers whose timer and place in line are out of date. A batch of packets updates them once.
-    touched: Line,
-    with_feedback: Line,
-    with_data: Line,
+    touched: ReadyQueue,
+    with_feedback: ReadyQueue,
+    with_data: ReadyQueue,
     timers: Timers,
     datagrams: Datagrams,
     /// The replies and datagrams that have left since a peer had a turn.
@@ -65,18 +41,21 @@ impl Endpoint {
     /// Makes an endpoint with no peers. Their state is made on first use.
     pub fn new(config: Config) -> Result<Self, ConfigError> {
         config.check()?;
-        let (peers, slots, touched, with_feedback, with_data, timers, datagrams) = <_>::default();
         Ok(Self {
-            ahead_of_peers: 0,
             cx: Context::new(config),
-            peers,
-            slots,
-            touched,
-            with_feedback,
-            with_data,
-            timers,
-            datagrams,
+            peers: PeerTable::default(),
+            touched: ReadyQueue::default(),
+            with_feedback: ReadyQueue::default(),
+            with_data: ReadyQueue::default(),
+            timers: Timers::default(),
+            datagrams: Datagrams::default(),
+            ahead_of_peers: 0,
         })
+    }
+
+    /// Its settings, with any change by [`Endpoint::resize_packets`].
+    pub fn config(&self) -> &Config {
+        &self.cx.config
     }
 
     /// Starts a send, or an operation on a peer's memory. It completes once the peer has placed or stashed every
@@ -84,16 +63,26 @@ impl Endpoint {
     pub fn send(&mut self, now: Nanos, op: OpId, message: Message) {
         self.cx.advance(now);
         let message = message.initiator(message.initiator.unwrap_or(self.cx.config.initiator));
-        let checked =
-            message.check(self.cx.sizes.payload).and_then(|len| Ok((self.watch(message.to.peer)?, len)));
-        match (checked, message.to.delivery) {
-            (Ok((_, len)), Delivery::Uud) => self.datagrams.push(Outgoing::new(op, &message, len, 0)),
-            (Ok((slot, len)), Delivery::Rudi) => {
-                self.peers[slot].send_idempotent(Outgoing::new(op, &message, len, 0), &mut self.cx)
-            }
-            (Ok((slot, len)), _) => self.peers[slot].sender.send(op, &message, len, &self.cx),
-            (Err(error), _) => self.cx.events.complete(op, Err(error)),
+        if let Err(error) = self.try_send(op, &message) {
+            self.cx.events.complete(op, Err(error));
         }
+    }
+
+    fn try_send(&mut self, op: OpId, message: &Message) -> Result<(), OpError> {
+        let mut sizes = self.cx.sizes;
+        if message.to.delivery == Delivery::Uud
+            && let Some(peer) = self.peers.find(message.to.peer)
+        {
+            sizes = peer.sender.sizes(&self.cx);
+        }
+        let len = message.check(sizes.payload)?;
+        let (peer, cx) = self.watch(message.to.peer)?;
+        match message.to.delivery {
+            Delivery::Rud | Delivery::Rod => peer.sender.send(op, message, len, cx),
+            Delivery::Rudi => peer.send_idempotent(Outgoing::new(op, message, len, 0), cx),
+            Delivery::Uud => self.datagrams.push(Outgoing::new(op, message, len, 0)),
+        }
+        Ok(())
     }
 
     /// Opens `span` to peers that have the key, which is returned. Its 48 secret bits should be random.
@@ -109,7 +98,9 @@ impl Endpoint {
     pub fn deregister(&mut self, region: RegionId) {
         self.cx.regions.remove(region);
         self.cx.replies.retain(|reply| reply.payload.is_none_or(|span| span.region != region));
-        self.peers.iter_mut().for_each(|peer| peer.sender.revoke(region));
+        for (_, peer) in self.peers.iter_mut() {
+            peer.sender.revoke(region);
+        }
     }
 
     /// Waits for a write with immediate data to have landed in any region.
@@ -117,7 +108,8 @@ impl Endpoint {
         self.cx.signals.post(op, &mut self.cx.events);
     }
 
-    /// The message that a receive would take now.
+    /// The message that a receive would take now. It shows only once its first packet has arrived,
+    /// since that one carries [`Envelope::data`].
     pub fn peek(&self, matching: Matching) -> Option<Envelope> {
         self.cx.inbox.peek(&matching)
     }
@@ -127,9 +119,11 @@ impl Endpoint {
         self.cx.inbox.claim(matching)
     }
 
-    /// Cancels a receive unless a message has matched it, so that none is lost. Returns whether it did.
+    /// Cancels a receive or an [`Endpoint::await_immediate`] unless a message has matched it, so that none
+    /// is lost. Returns whether it did.
     pub fn cancel_unmatched(&mut self, op: OpId) -> bool {
         self.cx.inbox.cancel_unmatched(op, &mut self.cx.events)
+            | self.cx.signals.cancel_operation(op, &mut self.cx.events)
     }
 
     /// Posts a receive for one message of at most `span.len` bytes.
@@ -145,6 +139,13 @@ impl Endpoint {
         self.cx.advance(now);
         let checked = match matching.source {
             _ if matching.queue > LAST_QUEUE => Err(NO_SUCH_QUEUE),
+            // A removed peer has left only whole messages, so such a receive ends at once and needs no state.
+            Some(peer)
+                if self.peers.slot_of(peer).is_none()
+                    && (matching.claim != 0 || self.cx.inbox.has_match(&matching)) =>
+            {
+                Ok(())
+            }
             Some(peer) => self.watch(peer).map(drop),
             None => Ok(()),
         };
@@ -162,10 +163,57 @@ impl Endpoint {
         self.cx.inbox.cancel(&mut chosen, memory, &mut self.cx.events);
         self.cx.signals.cancel(&mut chosen, &mut self.cx.events);
         self.datagrams.cancel(&mut chosen, &mut self.cx);
-        for (slot, peer) in self.peers.iter_mut().enumerate() {
+        for (slot, peer) in self.peers.iter_mut() {
             peer.cancel(&mut chosen, &mut self.cx);
-            self.touched.join(slot);
+            self.touched.push(slot);
         }
+    }
+
+    /// Ends one operation of any kind at once, with [`OpError::Cancelled`], or does nothing if there is none
+    /// with this id. It is for callers whose unfinished operations all have different ids; others must use
+    /// [`Endpoint::cancel`], which looks at every operation.
+    pub fn cancel_operation(&mut self, now: Nanos, op: OpId, memory: &mut impl Memory) {
+        self.cancel(now, |other| other == op, memory);
+    }
+
+    /// Ends every operation that depends on `peer` with [`OpError::Removed`], and frees all its state. The
+    /// peer is not told. Its messages that arrived whole and in order can still be received, until
+    /// [`Endpoint::discard_messages_from`] drops them.
+    ///
+    /// A later packet or operation with this id starts afresh. The record of what was delivered is gone too,
+    /// so the driver should drop the old peer's late packets.
+    pub fn remove_peer(&mut self, now: Nanos, peer: PeerId, memory: &mut impl Memory) {
+        self.cx.advance(now);
+        let Some((slot, mut state)) = self.peers.remove(peer) else { return };
+        self.timers.disarm(slot);
+        state.fail(OpError::Removed(peer), memory, &mut self.cx);
+        self.datagrams.fail_peer(peer, OpError::Removed(peer), &mut self.cx);
+        self.cx.replies.retain(|reply| reply.peer != peer);
+        self.pass_events(memory);
+    }
+
+    /// Drops the unexpected messages of `peer`, even claimed ones, and its immediate data that nobody has taken.
+    pub fn discard_messages_from(&mut self, peer: PeerId, memory: &mut impl Memory) {
+        self.cx.inbox.discard(|message, _| message.peer == peer, memory, &mut self.cx.events);
+        self.cx.signals.discard_from(peer);
+        self.pass_events(memory);
+    }
+
+    /// Drops the chosen unexpected messages, apart from claimed ones. A send that has not completed yet
+    /// fails with [`OpError::Refused`].
+    pub fn discard_messages(
+        &mut self,
+        now: Nanos,
+        mut chosen: impl FnMut(&Envelope) -> bool,
+        memory: &mut impl Memory,
+    ) {
+        self.cx.advance(now);
+        self.cx.inbox.discard(
+            |message, is_claimed| !is_claimed && chosen(message),
+            memory,
+            &mut self.cx.events,
+        );
+        self.pass_events(memory);
     }
 
     /// Takes a packet as it came off the wire, and checks its trailer. One that is whole is data
@@ -211,8 +259,8 @@ impl Endpoint {
                 _ => pacer.on_overhead(self.cx.now, len as u32 + NOMINAL_OVERHEAD),
             }
         }
-        let Some(slot) = self.touch(arrival.peer) else { return self.count_foreign() };
-        self.peers[slot].on_packet(&arrival, (&headers, payload, len as u32), memory, &mut self.cx);
+        let Some((peer, cx)) = self.touch(arrival.peer) else { return self.count_foreign() };
+        peer.on_packet(&arrival, (&headers, payload, len as u32), memory, cx);
         self.pass_events(memory);
     }
 
@@ -222,7 +270,7 @@ impl Endpoint {
             pacer.on_data(self.cx.now, arrival.marked, Some(trim));
         }
         match (Pds::parse(bytes), self.touch(arrival.peer)) {
-            (Ok(pds), Some(slot)) => self.peers[slot].on_trimmed(arrival, trim, &pds, &mut self.cx),
+            (Ok(pds), Some((peer, cx))) => peer.on_trimmed(arrival, trim, &pds, cx),
             (Ok(_), _) => self.cx.counters.stale += 1,
             (Err(_), _) => self.cx.counters.malformed += 1,
         }
@@ -249,8 +297,9 @@ impl Endpoint {
         self.cx.advance(now);
         self.refresh();
         while let Some(slot) = self.timers.pop_due(self.cx.now) {
-            self.peers[slot].on_timeout(memory, &mut self.cx);
-            self.touched.join(slot);
+            let Some(peer) = self.peers.at(slot) else { continue };
+            peer.on_timeout(memory, &mut self.cx);
+            self.touched.push(slot);
         }
         self.pass_events(memory);
     }
@@ -271,9 +320,10 @@ impl Endpoint {
         if is_peers_turn || !self.transmit_ready(budget, out) {
             self.ahead_of_peers = 0;
             while budget > 0 && out.len() == before {
-                let Some(slot) = self.with_feedback.next().or_else(|| self.with_data.next()) else { break };
-                self.peers[slot].transmit(budget, out, &mut self.cx);
-                self.touched.join(slot);
+                let Some(slot) = self.with_feedback.pop().or_else(|| self.with_data.pop()) else { break };
+                let Some(peer) = self.peers.at(slot) else { continue };
+                peer.transmit(budget, out, &mut self.cx);
+                self.touched.push(slot);
             }
         }
         out.len() > before || (is_peers_turn && self.transmit_ready(budget, out))
@@ -308,12 +358,38 @@ impl Endpoint {
         self.peers.iter().map(|peer| peer.sender.report())
     }
 
+    /// The ids of the same peers. It allocates nothing.
+    pub fn peer_ids(&self) -> impl Iterator<Item = PeerId> {
+        self.peers.iter().map(|peer| peer.id)
+    }
+
+    /// The report on one peer, if it has state here.
+    pub fn peer_report(&self, peer: PeerId) -> Option<PeerReport> {
+        Some(self.peers.find(peer)?.sender.report())
+    }
+
     /// Changes [`Config::payload_size`] and [`Config::max_burst`]. Packets that have left keep their size.
     pub fn resize_packets(&mut self, payload_size: u32, max_burst: u16) -> Result<(), ConfigError> {
         let config = Config { payload_size, max_burst, ..self.cx.config.clone() };
         config.check()?;
         (self.cx.sizes, self.cx.config) = (Sizes::new(&config), config);
-        self.peers.iter_mut().for_each(|peer| peer.sender.resize(&self.cx));
+        for (_, peer) in self.peers.iter_mut() {
+            peer.sender.resize(&self.cx);
+        }
+        Ok(())
+    }
+
+    /// Packets to `peer` carry at most `payload_size` bytes from now on, or [`Config::payload_size`] if that is
+    /// less. It replaces any earlier limit. Packets that have left keep their size when they are resent.
+    pub fn limit_payload(&mut self, peer: PeerId, payload_size: u32) -> Result<(), ConfigError> {
+        if !is_payload_size(payload_size) {
+            return Err(BAD_PAYLOAD_SIZE);
+        }
+        let Some((state, cx)) = self.touch(peer) else {
+            return Err(ConfigError { setting: "max_peers", allowed: "at least the number of peers" });
+        };
+        state.sender.limit_payload(payload_size, cx);
+        self.datagrams.limit_payload(peer, payload_size, &mut self.cx);
         Ok(())
     }
 
@@ -322,7 +398,9 @@ impl Endpoint {
     pub fn close(&mut self, now: Nanos) {
         self.cx.advance(now);
         self.cx.closing = true;
-        (0..self.peers.len()).for_each(|slot| self.touched.join(slot));
+        for (slot, _) in self.peers.iter_mut() {
+            self.touched.push(slot);
+        }
     }
 
     /// Whether no PDC is open in either direction and nothing waits to be sent, so that leaving
@@ -336,25 +414,22 @@ impl Endpoint {
         self.cx.counters
     }
 
-    fn touch(&mut self, id: PeerId) -> Option<usize> {
-        let slot = match self.slots.get(&id) {
-            Some(&slot) => slot,
+    /// The peer's state, which is made if there is room, and will be looked at again before the next transmission.
+    fn touch(&mut self, id: PeerId) -> Option<(&mut Peer, &mut Context)> {
+        let slot = match self.peers.slot_of(id) {
+            Some(slot) => slot,
             None if self.peers.len() >= self.cx.config.max_peers => return None,
-            None => {
-                self.slots.insert(id, self.peers.len());
-                self.peers.push(Peer::new(id, &mut self.cx));
-                self.peers.len() - 1
-            }
+            None => self.peers.insert(Peer::new(id, &mut self.cx)),
         };
-        self.touched.join(slot);
-        Some(slot)
+        self.touched.push(slot);
+        Some((self.peers.at(slot)?, &mut self.cx))
     }
 
     /// An operation now depends on this peer.
-    fn watch(&mut self, id: PeerId) -> Result<usize, OpError> {
-        let slot = self.touch(id).ok_or(TOO_MANY_PEERS)?;
-        self.peers[slot].liveness.watch(self.cx.now, self.cx.config.peer_timeout);
-        Ok(slot)
+    fn watch(&mut self, id: PeerId) -> Result<(&mut Peer, &mut Context), OpError> {
+        let (peer, cx) = self.touch(id).ok_or(TOO_MANY_PEERS)?;
+        peer.liveness.watch(cx.now, cx.config.peer_timeout);
+        Ok((peer, cx))
     }
 
     fn pass_events(&mut self, memory: &mut impl Memory) {
@@ -363,8 +438,8 @@ impl Endpoint {
             cx.inbox.fail_restart(failure, memory, &mut cx.events);
         }
         while let Some((peer, tokens)) = self.cx.events.ready_to_restart.pop() {
-            if let Ok(slot) = self.watch(peer) {
-                self.peers[slot].sender.ask_for_restart(tokens);
+            if let Ok((peer, _)) = self.watch(peer) {
+                peer.sender.ask_for_restart(tokens);
             }
         }
     }
@@ -372,20 +447,22 @@ impl Endpoint {
     fn refresh(&mut self) {
         let cx = &mut self.cx;
         while let Some(holder) = cx.grants.next_holder(cx.now) {
-            let slot = self.slots[&holder.peer];
-            if let Some(account) = self.peers[slot].receiver.account(holder.pdc) {
+            if let Some(slot) = self.peers.slot_of(holder.peer)
+                && let Some(peer) = self.peers.at(slot)
+                && let Some(account) = peer.receiver.account(holder.pdc)
+            {
                 cx.grants.serve(account, cx.now);
-                self.touched.join(slot);
+                self.touched.push(slot);
             }
         }
-        while let Some(slot) = self.touched.next() {
-            let peer = &mut self.peers[slot];
+        while let Some(slot) = self.touched.pop() {
+            let Some(peer) = self.peers.at(slot) else { continue };
             peer.settle(cx);
             if peer.receiver.has_urgent_feedback(cx) {
-                self.with_feedback.join(slot);
+                self.with_feedback.push(slot);
             }
             if peer.can_send(cx) {
-                self.with_data.join(slot);
+                self.with_data.push(slot);
             }
             if let Some(deadline) = peer.deadline(cx) {
                 self.timers.arm(slot, deadline);

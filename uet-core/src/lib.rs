@@ -26,6 +26,7 @@ mod packet;
 mod paths;
 mod pds;
 mod peer;
+mod peer_table;
 mod profile;
 mod receiver;
 mod remote;

@@ -97,6 +97,14 @@ pub enum Placement {
 }
 
 impl Placement {
+    /// The most bytes, up to `bytes`, that are whole elements.
+    pub(crate) fn round_down(self, bytes: u32) -> u32 {
+        match self {
+            Self::Copy => bytes,
+            Self::Reduce(dtype, _) => bytes - bytes % dtype.size() as u32,
+        }
+    }
+
     /// Whether a packet may start or end `bytes` into a message.
     pub(crate) fn is_boundary(self, bytes: u32) -> bool {
         match self {

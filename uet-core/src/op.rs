@@ -14,11 +14,15 @@ pub struct OpId(pub u64);
 /// The highest queue number: `ses.resource_index` has 12 bits.
 pub(crate) const LAST_QUEUE: u16 = 0xFFF;
 
+pub(crate) const NO_SUCH_QUEUE: OpError = OpError::Limit("queues are numbered from 0 to 4095");
+pub(crate) const NOT_A_DATAGRAM: OpError =
+    OpError::Limit("UUD carries only untagged messages of one packet: use RUD");
+
 /// What a message does at its target. Offsets are into the region whose key is the message's tag.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Action {
     Send,
-    Write { offset: u64, immediate: Option<u64> },
+    Write { offset: u64 },
     Read { offset: u64 },
     Atomic { offset: u64, op: AtomicOp, dtype: DType },
     Fetch { offset: u64, op: AtomicOp, dtype: DType, operand: u64, compare: u64 },
@@ -30,7 +34,10 @@ pub(crate) enum Action {
 pub struct Message {
     pub(crate) to: Target,
     pub(crate) action: Action,
-    pub(crate) data: Span,
+    pub(crate) span: Span,
+    pub(crate) header_data: Option<u64>,
+    #[expect(dead_code, reason = "all channels share one PDC")]
+    pub(crate) channel: u32,
     pub(crate) tag: Option<u64>,
     pub(crate) initiator: Option<u32>,
     pub(crate) lazy: bool,
@@ -43,7 +50,9 @@ impl Message {
         Self {
             to: to.into(),
             action: Action::Send,
-            data,
+            span: data,
+            header_data: None,
+            channel: 0,
             tag: None,
             initiator: None,
             lazy: false,
@@ -57,7 +66,7 @@ impl Message {
 
     /// A write. With `immediate`, the target hears of it once all of it has landed.
     pub fn write(at: Remote, data: Span, immediate: Option<u64>) -> Self {
-        Self::on(at, Action::Write { offset: at.offset, immediate }, data)
+        Self { header_data: immediate, ..Self::on(at, Action::Write { offset: at.offset }, data) }
     }
 
     /// A read that fills `into`.
@@ -81,7 +90,7 @@ impl Message {
 
     /// The same with another buffer, for a driver that is lent it later.
     pub fn with_data(self, data: Span) -> Self {
-        Self { data, ..self }
+        Self { span: data, ..self }
     }
 
     /// The peer that it is for.
@@ -92,24 +101,45 @@ impl Message {
     /// Its length, if it can be sent.
     pub(crate) fn check(&self, payload_size: u32) -> Result<u32, OpError> {
         let Target { delivery, job, process, index, .. } = self.to;
-        let len = u32::try_from(self.data.len)
-            .map_err(|_| OpError::Limit("a message must be shorter than 4 GiB: split it"))?;
-        Err(OpError::Limit(match (delivery, self.action) {
-            _ if index > LAST_QUEUE => "queues are numbered from 0 to 4095",
-            _ if process > 0xFFF || job.is_some_and(|job| job >= 1 << 24) => {
-                "a process must be below 4096, and a job below 2^24"
+        let Ok(len) = u32::try_from(self.span.len) else {
+            return Err(OpError::Limit("a message must be shorter than 4 GiB: split it"));
+        };
+        if index > LAST_QUEUE {
+            return Err(NO_SUCH_QUEUE);
+        }
+        if process > 0xFFF || job.is_some_and(|job| job >= 1 << 24) {
+            return Err(OpError::Limit("a process must be below 4096, and a job below 2^24"));
+        }
+        if let Action::Atomic { op, .. } = self.action
+            && (op.compares() || op == AtomicOp::Read)
+        {
+            return Err(OpError::Limit("that atomic takes one element: fetch with it"));
+        }
+        match (delivery, self.action) {
+            (Delivery::Rud | Delivery::Rod, _) => Ok(len),
+            (Delivery::Rudi, Action::Write { .. } | Action::Read { .. }) if self.header_data.is_none() => {
+                Ok(len)
             }
-            (_, Action::Atomic { op, .. }) if op.compares() || op == AtomicOp::Read => {
-                "that atomic takes one element: fetch with it"
-            }
-            (Delivery::Rud | Delivery::Rod, _)
-            | (Delivery::Rudi, Action::Write { immediate: None, .. } | Action::Read { .. }) => {
-                return Ok(len);
-            }
-            (Delivery::Rudi, _) => "RUDI carries only plain writes and reads: use RUD",
-            (Delivery::Uud, Action::Send) if self.tag.is_none() && len <= payload_size => return Ok(len),
-            (Delivery::Uud, _) => "UUD carries only untagged messages of one packet: use RUD",
-        }))
+            (Delivery::Rudi, _) => Err(OpError::Limit("RUDI carries only plain writes and reads: use RUD")),
+            (Delivery::Uud, Action::Send) if self.tag.is_none() && len <= payload_size => Ok(len),
+            (Delivery::Uud, _) => Err(NOT_A_DATAGRAM),
+        }
+    }
+
+    /// Adds 64 bits that the receiver finds in [`Envelope::data`] and [`Completion::value`]. On a write
+    /// they are its immediate data. Reads and atomics carry none, and ignore the call.
+    pub fn data(self, data: u64) -> Self {
+        match self.action {
+            Action::Send | Action::Write { .. } => Self { header_data: Some(data), ..self },
+            _ => self,
+        }
+    }
+
+    /// Puts it on another channel than 0. Channels to one peer are served in turn, so a backlog on one
+    /// does not hold up the others. Send order holds within a channel only. The number is not sent, and
+    /// means nothing outside [`Delivery::Rud`].
+    pub fn channel(self, channel: u32) -> Self {
+        Self { channel, ..self }
     }
 
     /// Makes it a tagged message.
@@ -147,6 +177,7 @@ pub struct Matching {
     pub(crate) ignored: u64,
     pub(crate) queue: u16,
     pub(crate) any_order: bool,
+    pub(crate) truncating: bool,
     /// It takes only the message that was claimed under this number. Otherwise it is 0.
     pub(crate) claim: u64,
 }
@@ -154,7 +185,7 @@ pub struct Matching {
 impl Matching {
     /// Untagged messages from any peer.
     pub fn untagged() -> Self {
-        Self { source: None, tag: None, ignored: 0, queue: 0, any_order: false, claim: 0 }
+        Self { source: None, tag: None, ignored: 0, queue: 0, any_order: false, truncating: false, claim: 0 }
     }
 
     /// Messages with this tag from any peer.
@@ -180,6 +211,12 @@ impl Matching {
     /// Takes a message even if an earlier one is still missing. Right for tags that are unique.
     pub fn any_order(self) -> Self {
         Self { any_order: true, ..self }
+    }
+
+    /// Takes the start of a message that is longer than the receive. Both ends then succeed, and
+    /// [`Envelope::len`] is the whole message's length. A reduction takes whole elements only.
+    pub fn truncating(self) -> Self {
+        Self { truncating: true, ..self }
     }
 
     /// The peer that it is restricted to, if any.
@@ -210,6 +247,8 @@ pub struct Envelope {
     pub initiator: u32,
     /// Its length in bytes.
     pub len: u32,
+    /// The 64 bits of [`Message::data`], or a write's immediate data.
+    pub data: Option<u64>,
 }
 
 /// The end of an operation. The endpoint never names that operation's span again.
@@ -220,7 +259,7 @@ pub struct Completion {
     pub op: OpId,
     /// The message that was sent or received. After an error a receive's span may be partly written.
     pub result: Result<Envelope, OpError>,
-    /// The bits that an atomic fetched, or a write's immediate data. Otherwise it is 0.
+    /// The bits that an atomic fetched, or the [`Envelope::data`] that arrived. Otherwise it is 0.
     pub value: u64,
 }
 
@@ -259,6 +298,9 @@ pub enum OpError {
     /// The caller cancelled it.
     #[error("the operation was cancelled")]
     Cancelled,
+    /// The caller removed the peer.
+    #[error("the peer was removed from the endpoint")]
+    Removed(PeerId),
 }
 
 fn remedy(code: ReturnCode) -> &'static str {
@@ -291,6 +333,7 @@ impl OpError {
             | Self::Reset(peer, _)
             | Self::Refused(peer, _)
             | Self::Abandoned(peer)
+            | Self::Removed(peer)
             | Self::DoesNotFit { peer, .. } => Some(peer),
             Self::Limit(_) | Self::Cancelled => None,
         }

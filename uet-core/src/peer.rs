@@ -14,7 +14,7 @@ use crate::{Arrival, Memory, Nanos, OpError, OpId, PeerId, Transmit, Trim, earli
 const LONGEST_RIDER: usize = 32 + 12 + 4;
 
 pub(crate) struct Peer {
-    id: PeerId,
+    pub id: PeerId,
     pub sender: Sender,
     pub receiver: Receiver,
     pub liveness: Liveness,
@@ -66,7 +66,9 @@ impl Peer {
                         );
                         self.liveness.watch(cx.now, cx.config.peer_timeout);
                     }
-                    Pds::Rudi(request) => rudi::answer(arrival, *request, &piece, memory, cx),
+                    Pds::Rudi(request) => {
+                        rudi::answer(arrival, *request, &piece, self.sender.sizes(cx).payload, memory, cx)
+                    }
                     _ => take_datagram(self.id, &piece, memory, cx),
                 }
             }
@@ -167,7 +169,8 @@ impl Peer {
         if let Some(rudi) = self.rudi.as_mut().filter(|it| it.can_send(cx)) {
             let entropy = (cx.random() % u32::from(cx.config.entropies)) as u16;
             let burst = budget.min(cx.config.max_burst.into());
-            let next = || rudi.can_send(cx).then(|| rudi.transmit(self.id, entropy, cx))?;
+            let next =
+                || rudi.can_send(cx).then(|| rudi.transmit(self.id, entropy, self.sender.sizes(cx), cx))?;
             return out.extend(std::iter::from_fn(next).take(burst));
         }
         // Without bursts there is nothing to ride with.
@@ -213,6 +216,11 @@ impl Peer {
             Health::Silent => OpError::PeerSilent(self.id),
             Health::Deaf => OpError::Undeliverable(self.id),
         };
+        self.fail(error, memory, cx);
+    }
+
+    /// Ends every operation that depends on the peer, and drops its PDCs without a handshake.
+    pub fn fail(&mut self, error: OpError, memory: &mut impl Memory, cx: &mut Context) {
         self.liveness.rest();
         self.sender.fail(error, cx);
         self.rudi.iter_mut().for_each(|it| it.fail(|_| true, error, cx));

@@ -112,6 +112,11 @@ impl Sizes {
         }
     }
 
+    /// The same with at most this much payload in a packet.
+    pub fn limited(self, payload: u32) -> Self {
+        Self { payload: self.payload.min(payload), ..self }
+    }
+
     /// The nominal size of a request with this much payload.
     pub fn nominal(self, payload: u32) -> u32 {
         payload + self.overhead

@@ -86,6 +86,13 @@ pub struct Remote {
     pub(crate) offset: u64,
 }
 
+impl Remote {
+    /// The peer whose memory it is.
+    pub fn peer(&self) -> PeerId {
+        self.target.peer
+    }
+}
+
 /// What peers may do to a region. It starts with nothing allowed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]
@@ -112,6 +119,11 @@ impl Access {
     /// Writes, and atomics that do not fetch.
     pub fn write(self) -> Self {
         Self { writable: true, ..self }
+    }
+
+    /// Whether peers may change the region.
+    pub fn allows_writes(&self) -> bool {
+        self.writable
     }
 
     /// Also by [`Delivery::Rudi`].

@@ -3,6 +3,7 @@
 
 use crate::context::Context;
 use crate::pds::RttEstimate;
+use crate::profile::Sizes;
 use crate::ses::{Done, Fragment, Outgoing, Piece, Reply, data_header};
 use crate::wire::{Headers, Nack, NackCode, Pds, ResponseFormat, ReturnCode, Rudi, Ses, SesResponse};
 use crate::{Arrival, Class, Memory, Nanos, OpError, OpId, PeerId, Placement, Transmit};
@@ -64,10 +65,16 @@ impl RudiSender {
     }
 
     /// Call it only when [`RudiSender::can_send`].
-    pub fn transmit(&mut self, peer: PeerId, entropy: u16, cx: &mut Context) -> Option<Transmit> {
+    pub fn transmit(
+        &mut self,
+        peer: PeerId,
+        entropy: u16,
+        sizes: Sizes,
+        cx: &mut Context,
+    ) -> Option<Transmit> {
         if self.packets.iter().all(|packet| packet.sent_at.is_some()) {
             let (&number, operation) = self.operations.iter_mut().find(|(_, it)| it.next_offset.is_some())?;
-            let fragment = operation.message.fragment(number as u16, &mut operation.next_offset, cx.sizes)?;
+            let fragment = operation.message.fragment(number as u16, &mut operation.next_offset, sizes)?;
             self.last_id = self.last_id.wrapping_add(1);
             self.packets.push_back(Packet {
                 id: self.last_id,
@@ -182,12 +189,13 @@ pub(crate) fn answer(
     arrival: &Arrival,
     request: Rudi,
     piece: &Piece,
+    max_payload: u32,
     memory: &mut impl Memory,
     cx: &mut Context,
 ) {
     let pds = Pds::Rudi(Rudi { response: true, m: arrival.marked, ..request });
     let verdict = |code| SesResponse { list: 0, ..Reply::verdict(piece.header, code).header };
-    let (response, payload) = match cx.regions.execute_idempotent(piece, memory, &cx.config) {
+    let (response, payload) = match cx.regions.execute_idempotent(piece, max_payload, memory, &cx.config) {
         Ok(Done::Read(span)) => (data_header(piece.header, span.len as u16), Some(span)),
         Ok(_) => {
             (SesResponse { modified_length: piece.header.request_length, ..verdict(ReturnCode::OK) }, None)

@@ -29,6 +29,12 @@ impl Timers {
         }
     }
 
+    pub fn disarm(&mut self, slot: usize) {
+        if let Some(armed) = self.armed.get_mut(slot) {
+            *armed = None;
+        }
+    }
+
     pub fn next(&mut self) -> Option<Nanos> {
         while let Some(&Reverse((at, slot))) = self.heap.peek() {
             if self.armed[slot] == Some(at) {

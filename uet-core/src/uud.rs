@@ -3,7 +3,7 @@
 use crate::context::Context;
 use crate::ses::Outgoing;
 use crate::wire::Pds;
-use crate::{OpError, OpId, Transmit};
+use crate::{OpError, OpId, PeerId, Transmit};
 use std::collections::VecDeque;
 
 #[derive(Default)]
@@ -29,9 +29,29 @@ impl Datagrams {
     }
 
     pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, cx: &mut Context) {
+        self.fail(|message| message.op().is_some_and(&mut *chosen), OpError::Cancelled, cx);
+    }
+
+    pub fn fail_peer(&mut self, peer: PeerId, error: OpError, cx: &mut Context) {
+        self.fail(|message| message.envelope.peer == peer, error, cx);
+    }
+
+    /// A datagram cannot be split, so one that no longer fits a packet fails.
+    pub fn limit_payload(&mut self, peer: PeerId, max_payload: u32, cx: &mut Context) {
+        self.fail(
+            |it| it.envelope.peer == peer && it.envelope.len > max_payload,
+            crate::op::NOT_A_DATAGRAM,
+            cx,
+        );
+    }
+
+    fn fail(&mut self, mut chosen: impl FnMut(&Outgoing) -> bool, error: OpError, cx: &mut Context) {
         self.0.retain_mut(|message| {
-            let is_chosen = message.op().is_some_and(&mut *chosen);
-            is_chosen.then(|| message.end(Err(OpError::Cancelled), &mut cx.events)).is_none()
+            let is_chosen = chosen(message);
+            if is_chosen {
+                message.end(Err(error), &mut cx.events);
+            }
+            !is_chosen
         });
     }
 }

@@ -9,6 +9,7 @@ mod silence;
 use crate::congestion::Credit;
 use crate::context::Context;
 use crate::pds::{Content, State, TARGET_IDS};
+use crate::profile::Sizes;
 use crate::ses::{Outbox, Outgoing, Tokens};
 use crate::wire::{Ack, Control, ControlType, Nack, Pds, Psn, Ses, SesResponse};
 use crate::{Delivery, Memory, Message, Nanos, OpError, OpId, PeerId, PeerReport, Transmit, earliest};
@@ -28,8 +29,8 @@ struct Lane {
 }
 
 impl Lane {
-    fn new(cx: &Context) -> Self {
-        Self { outbox: Outbox::new(cx.sizes), pdc: None }
+    fn new(sizes: Sizes) -> Self {
+        Self { outbox: Outbox::new(sizes), pdc: None }
     }
 
     fn can_send(&self, route: &Route, now: Nanos) -> bool {
@@ -59,7 +60,7 @@ pub(crate) struct Pdc {
 
 impl Sender {
     pub fn new(peer: PeerId, cx: &mut Context) -> Self {
-        let (lanes, route) = (vec![Lane::new(cx), Lane::new(cx)], Route::new(cx));
+        let (lanes, route) = (vec![Lane::new(cx.sizes), Lane::new(cx.sizes)], Route::new(cx));
         Self { peer, lanes, turn: BULK, route, last_id: cx.random() as u16, last_token: cx.random() }
     }
 
@@ -67,14 +68,14 @@ impl Sender {
         self.last_token = self.last_token.wrapping_add(1);
         let lane = match message.to.delivery {
             Delivery::Rod => self.add_ordered_lane(cx),
-            _ if message.urgent && len <= cx.sizes.payload => URGENT,
+            _ if message.urgent && len <= self.sizes(cx).payload => URGENT,
             _ => BULK,
         };
         self.push(lane, Outgoing::new(op, message, len, self.last_token), cx);
     }
 
     fn add_ordered_lane(&mut self, cx: &Context) -> usize {
-        self.lanes.resize_with(self.lanes.len().max(ORDERED + 1), || Lane::new(cx));
+        self.lanes.resize_with(self.lanes.len().max(ORDERED + 1), || Lane::new(self.route.sizes(cx)));
         ORDERED
     }
 
@@ -299,7 +300,17 @@ impl Sender {
     }
 
     pub fn resize(&mut self, cx: &Context) {
-        self.lanes.iter_mut().for_each(|lane| lane.outbox.resize(cx.sizes));
+        self.lanes.iter_mut().for_each(|lane| lane.outbox.resize(self.route.sizes(cx)));
+    }
+
+    pub fn limit_payload(&mut self, max_payload: u32, cx: &Context) {
+        self.route.max_payload = max_payload;
+        self.resize(cx);
+    }
+
+    /// The sizes of packets to this peer.
+    pub fn sizes(&self, cx: &Context) -> Sizes {
+        self.route.sizes(cx)
     }
 
     pub fn is_closed(&self) -> bool {

@@ -51,7 +51,7 @@ impl Sender {
             self.add_ordered_lane(cx);
             let mut pdc = Box::new(Initiator::new(self.peer, of.id, of.start, true, cx));
             (pdc.remote_id, pdc.ordered) = (Some(of.remote_id), of.ordered);
-            self.lanes.push(Lane { pdc: Some(pdc), ..Lane::new(cx) });
+            self.lanes.push(Lane { pdc: Some(pdc), ..Lane::new(self.route.sizes(cx)) });
             self.lanes.len() - 1
         });
         self.push(index, data, cx);

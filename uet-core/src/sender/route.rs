@@ -5,6 +5,7 @@ use crate::context::Context;
 use crate::counters::PathTable;
 use crate::paths::{News, Paths};
 use crate::pds::{LossDetector, RttEstimate};
+use crate::profile::Sizes;
 use crate::{Nanos, PathCounters};
 
 pub(super) struct Route {
@@ -15,6 +16,8 @@ pub(super) struct Route {
     /// When the packet that drew the last ACK would have been acknowledged, had its ACK not been held.
     pub last_report: Nanos,
     pub counts: PathTable,
+    /// The most payload that the path carries in a packet, as far as the driver has said.
+    pub max_payload: u32,
 }
 
 impl Route {
@@ -26,8 +29,13 @@ impl Route {
             nscc: Nscc::new(&cx.config, cx.sizes),
             loss: LossDetector::new(cx.tuning.reordering),
             last_report: 0,
+            max_payload: u32::MAX,
             counts: PathTable::new(if cx.config.counts_paths { cx.config.entropies } else { 0 }),
         }
+    }
+
+    pub fn sizes(&self, cx: &Context) -> Sizes {
+        cx.sizes.limited(self.max_payload)
     }
 
     /// What a delivery says of its path. The packet's round trip was `age`, or up to `doubt` less.
@@ -56,6 +64,6 @@ impl Route {
     pub fn burst(&self, cx: &Context) -> usize {
         let window = self.nscc.window();
         let bytes = (window * cx.tuning.burst_time / self.rtt.smoothed()).min(window / 2);
-        (bytes / cx.sizes.full_packet()).clamp(1, cx.config.max_burst.into()) as usize
+        (bytes / self.sizes(cx).full_packet()).clamp(1, cx.config.max_burst.into()) as usize
     }
 }

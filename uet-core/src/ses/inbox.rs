@@ -21,6 +21,16 @@ struct Receive {
     placement: Placement,
 }
 
+impl Receive {
+    /// How many of a message's `len` bytes the receive takes.
+    fn kept(&self, len: u32) -> u32 {
+        match u32::try_from(self.span.len) {
+            Ok(room) if room < len => self.placement.round_down(room),
+            _ => len,
+        }
+    }
+}
+
 /// Where a message's bytes go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Body {
@@ -38,6 +48,8 @@ struct Incoming {
     missing: u32,
     /// Every message that its sender sent before it is known.
     in_turn: bool,
+    /// Its first packet has arrived, so `envelope.data` is known.
+    has_first_packet: bool,
     receive: Option<Receive>,
     /// The number that it was claimed under, or 0.
     claim: u64,
@@ -108,11 +120,45 @@ impl Inbox {
     }
 
     pub fn peek(&self, matching: &Matching) -> Option<Envelope> {
-        self.find(matching).map(|key| self.messages[key].envelope)
+        let message = &self.messages[self.find(matching)?];
+        if message.has_first_packet { Some(message.envelope) } else { None }
+    }
+
+    pub fn has_match(&self, matching: &Matching) -> bool {
+        self.find(matching).is_some()
+    }
+
+    pub(super) fn on_first_packet(&mut self, key: MessageKey, data: Option<u64>) {
+        if let Some(message) = self.messages.get_mut(key) {
+            message.envelope.data = data;
+            message.has_first_packet = true;
+        }
+    }
+
+    /// Drops the chosen unexpected messages. `chosen` is also told whether the message is claimed.
+    pub fn discard(
+        &mut self,
+        mut chosen: impl FnMut(&Envelope, bool) -> bool,
+        memory: &mut impl Memory,
+        events: &mut Events,
+    ) {
+        for key in self.unexpected.clone() {
+            let message = &self.messages[key];
+            if chosen(&message.envelope, message.claim != 0) {
+                if let Body::Deferred(tokens) = message.body {
+                    // Refusing the restart is what frees the sender.
+                    events.ready_to_restart.push((message.envelope.peer, tokens));
+                }
+                self.end(key, Err(OpError::Cancelled), memory, events);
+            }
+        }
     }
 
     pub fn claim(&mut self, matching: Matching) -> Option<(Envelope, Matching)> {
         let key = self.find(&Matching { any_order: false, ..matching })?;
+        if !self.messages[key].has_first_packet {
+            return None;
+        }
         self.last_claim += 1;
         let message = &mut self.messages[key];
         message.claim = self.last_claim;
@@ -128,8 +174,18 @@ impl Inbox {
         events: &mut Events,
     ) -> bool {
         let Some(receive) = self.take_posted(&envelope, true) else { return false };
-        let place = |()| memory.place(receive.span.part(0, envelope.len.into()), receive.placement, bytes);
-        events.complete(receive.op, check_fit(&receive, &envelope).map(place).map(|()| envelope));
+        match check_fit(&receive, &envelope) {
+            Ok(()) => {
+                let kept = receive.kept(envelope.len);
+                memory.place(
+                    receive.span.part(0, kept.into()),
+                    receive.placement,
+                    &bytes[..bytes.len().min(kept as usize)],
+                );
+                events.deliver(receive.op, envelope);
+            }
+            Err(error) => events.complete(receive.op, Err(error)),
+        }
         true
     }
 
@@ -172,6 +228,7 @@ impl Inbox {
             body: Body::Direct,
             missing: envelope.len,
             in_turn,
+            has_first_packet: false,
             receive: None,
             claim: 0,
         };
@@ -211,7 +268,7 @@ impl Inbox {
     pub(super) fn readmit(&mut self, envelope: Envelope, tokens: Tokens) -> Admission {
         let Some(key) = self
             .find_restarting(envelope.peer, tokens)
-            .filter(|&key| self.messages[key].envelope == envelope)
+            .filter(|&key| Envelope { data: envelope.data, ..self.messages[key].envelope } == envelope)
         else {
             return Admission::Failed(ReturnCode::CANCELLED);
         };
@@ -229,9 +286,12 @@ impl Inbox {
         events: &mut Events,
     ) -> Result<(), ReturnCode> {
         let message = self.messages.get_mut(key).ok_or(ReturnCode::CANCELLED)?;
+        let whole = message.envelope.len;
         let (span, placement) = match (message.body, &message.receive) {
-            (Body::Stashed(region), _) => (Span::new(region, message.envelope.len.into()), Placement::Copy),
-            (Body::Direct, Some(receive)) => (receive.span, receive.placement),
+            (Body::Stashed(region), _) => (Span::new(region, whole.into()), Placement::Copy),
+            (Body::Direct, Some(receive)) => {
+                (receive.span.part(0, receive.kept(whole).into()), receive.placement)
+            }
             _ if len == 0 => return Ok(()),
             _ => return Err(ReturnCode::BAD_ADDR),
         };
@@ -240,8 +300,9 @@ impl Inbox {
         {
             return Err(ReturnCode::BAD_ADDR);
         }
-        if len > 0 {
-            memory.place(span.part(offset.into(), len.into()), placement, bytes);
+        let kept = span.len.saturating_sub(offset.into()).min(len.into());
+        if kept > 0 {
+            memory.place(span.part(offset.into(), kept), placement, &bytes[..bytes.len().min(kept as usize)]);
         }
         message.missing -= len;
         self.finish_if_whole(key, memory, events);
@@ -362,7 +423,11 @@ impl Inbox {
         let message = &self.messages[key];
         let Some(receive) = message.receive.filter(|_| message.missing == 0) else { return };
         if let Body::Stashed(region) = message.body {
-            memory.unstash(region, receive.span.part(0, message.envelope.len.into()), receive.placement);
+            memory.unstash(
+                region,
+                receive.span.part(0, receive.kept(message.envelope.len).into()),
+                receive.placement,
+            );
         }
         self.end(key, Ok(()), memory, events);
     }
@@ -375,9 +440,10 @@ impl Inbox {
         events: &mut Events,
     ) {
         let Incoming { envelope, body, receive, .. } = self.messages[key];
-        match receive {
-            Some(receive) => events.complete(receive.op, result.map(|()| envelope)),
-            None => self.unlist(key),
+        match (receive, result) {
+            (Some(receive), Ok(())) => events.deliver(receive.op, envelope),
+            (Some(receive), Err(error)) => events.complete(receive.op, Err(error)),
+            (None, _) => self.unlist(key),
         }
         match body {
             Body::Stashed(region) => {
@@ -392,7 +458,8 @@ impl Inbox {
 }
 
 fn check_fit(receive: &Receive, message: &Envelope) -> Result<(), OpError> {
-    if u64::from(message.len) <= receive.span.len && receive.placement.is_boundary(message.len) {
+    let has_room = receive.matching.truncating || u64::from(message.len) <= receive.span.len;
+    if has_room && receive.placement.is_boundary(message.len) {
         Ok(())
     } else {
         Err(OpError::DoesNotFit { peer: message.peer, len: message.len, room: receive.span.len })

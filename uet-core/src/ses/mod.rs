@@ -44,6 +44,11 @@ impl Events {
         self.complete_with(op, result, 0);
     }
 
+    /// Completes a receive, or a wait for immediate data.
+    pub fn deliver(&mut self, op: OpId, message: Envelope) {
+        self.complete_with(op, Ok(message), message.data.unwrap_or(0));
+    }
+
     pub fn complete_with(&mut self, op: OpId, result: Result<Envelope, OpError>, value: u64) {
         self.completions.push_back(Completion { op, result, value });
     }

@@ -67,10 +67,17 @@ impl Outgoing {
     pub fn new(op: OpId, message: &Message, len: u32, token: u32) -> Self {
         let (target, initiator) = (message.to, message.initiator.unwrap_or(0));
         Self {
-            owner: Owner::Caller(op, message.data),
+            owner: Owner::Caller(op, message.span),
             kind: Kind::Request(message.action),
             target,
-            envelope: Envelope { peer: target.peer, queue: target.index, tag: message.tag, initiator, len },
+            envelope: Envelope {
+                peer: target.peer,
+                queue: target.index,
+                tag: message.tag,
+                initiator,
+                len,
+                data: message.header_data,
+            },
             tokens: Tokens { sender: token, receiver: 0 },
             lazy: message.lazy,
             value: 0,
@@ -78,7 +85,7 @@ impl Outgoing {
     }
 
     fn unasked(peer: PeerId, owner: Owner, kind: Kind, len: u32) -> Self {
-        let envelope = Envelope { peer, queue: 0, tag: None, initiator: 0, len };
+        let envelope = Envelope { peer, queue: 0, tag: None, initiator: 0, len, data: None };
         Self { owner, kind, target: peer.into(), envelope, tokens: Tokens::default(), lazy: true, value: 0 }
     }
 
@@ -180,6 +187,8 @@ impl Outgoing {
             ie: is_gone,
             rel: !self.target.absolute,
             som: fragment.offset == 0,
+            hd: fragment.offset == 0 && self.envelope.data.is_some(),
+            header_data: self.envelope.data.unwrap_or(0),
             eom: fragment.last,
             message_id: fragment.message_id,
             job_id: self.target.job.unwrap_or(config.job_id),
@@ -218,10 +227,7 @@ impl Outgoing {
             Action::Send if self.target.delivery == crate::Delivery::Uud => (Opcode::DATAGRAM_SEND, 0),
             Action::Send if self.envelope.tag.is_some() => (Opcode::DEFERRABLE_TSEND, 0),
             Action::Send => (Opcode::DEFERRABLE_SEND, 0),
-            Action::Write { offset, immediate } => {
-                (header.hd, header.header_data) = (header.som && immediate.is_some(), immediate.unwrap_or(0));
-                (Opcode::WRITE, offset)
-            }
+            Action::Write { offset } => (Opcode::WRITE, offset),
             Action::Read { offset } => {
                 // A first packet has no length of its own, and the ends may differ in their payload size.
                 (header.payload_length, header.header_data) = (fragment.len, fragment.len.into());

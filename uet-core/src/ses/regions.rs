@@ -114,6 +114,7 @@ impl Regions {
     pub fn execute_idempotent(
         &self,
         piece: &Piece,
+        max_payload: u32,
         memory: &mut impl Memory,
         config: &Config,
     ) -> Result<Done, ReturnCode> {
@@ -122,7 +123,7 @@ impl Regions {
             Opcode::WRITE | Opcode::READ if header.match_bits & IDEMPOTENT == 0 => {
                 Err(ReturnCode::OP_VIOLATION)
             }
-            Opcode::READ if piece.wanted(config) > config.payload_size => Err(ReturnCode::UNSUPPORTED_SIZE),
+            Opcode::READ if piece.wanted(config) > max_payload => Err(ReturnCode::UNSUPPORTED_SIZE),
             Opcode::WRITE | Opcode::READ if !header.hd && !header.ie => self.execute(piece, memory, config),
             _ => Err(ReturnCode::UNSUPPORTED_OP),
         }

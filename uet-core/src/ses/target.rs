@@ -50,6 +50,11 @@ impl Piece<'_> {
         most.min(header.request_length - header.message_offset)
     }
 
+    /// Only a message's first packet has room for it.
+    fn header_data(&self) -> Option<u64> {
+        if self.header.som && self.header.hd { Some(self.header.header_data) } else { None }
+    }
+
     fn envelope(&self, peer: PeerId) -> Envelope {
         let header = self.header;
         let has_tag = matches!(header.opcode, Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND | Opcode::WRITE);
@@ -60,6 +65,7 @@ impl Piece<'_> {
             tag,
             initiator: header.initiator,
             len: header.request_length,
+            data: self.header_data(),
         }
     }
 
@@ -122,6 +128,11 @@ impl Stream {
         if header.eom {
             entry.end = Some(psn);
         }
+        if header.som
+            && let Some(key) = entry.message
+        {
+            cx.inbox.on_first_packet(key, piece.header_data());
+        }
         let Some(key) = entry.message.filter(|_| entry.placing) else {
             // Only an error can end an operation on memory with another opcode than its own.
             entry.placing = false;
@@ -153,10 +164,7 @@ impl Stream {
         let (header, found) = (piece.header, self.find(psn, piece.header));
         let entry = found.ok().map(|index| &*self.entry(index));
         let (landed, immediate) = entry.map_or((0, None), |it| it.landed);
-        let (landed, immediate) = (
-            landed.saturating_add(piece.len),
-            immediate.or((header.som && header.hd).then_some(header.header_data)),
-        );
+        let (landed, immediate) = (landed.saturating_add(piece.len), immediate.or(piece.header_data()));
         let signal = immediate.filter(|_| header.opcode == Opcode::WRITE && landed == header.request_length);
         let executed = match entry {
             Some(entry) if entry.opcode != header.opcode || entry.len != header.request_length => {
@@ -197,7 +205,7 @@ impl Stream {
             (entry.placing, entry.landed) = (is_good && signal.is_none(), (landed, immediate));
         }
         if let Some(immediate) = signal.filter(|_| is_good) {
-            cx.signals.land(piece.envelope(peer), immediate, &mut cx.events);
+            cx.signals.land(Envelope { data: Some(immediate), ..piece.envelope(peer) }, &mut cx.events);
         }
         verdict
     }

@@ -1,0 +1,83 @@
+//! The peers that have state, each in a numbered slot, and queues of those slots.
+
+use crate::PeerId;
+use crate::peer::Peer;
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+
+/// A removed peer's slot is reused, so memory follows the peers that are present at once.
+#[derive(Default)]
+pub(crate) struct PeerTable {
+    slots: Vec<Option<Peer>>,
+    by_id: FxHashMap<PeerId, usize>,
+    free: Vec<usize>,
+}
+
+impl PeerTable {
+    pub fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub fn slot_of(&self, id: PeerId) -> Option<usize> {
+        self.by_id.get(&id).copied()
+    }
+
+    pub fn find(&self, id: PeerId) -> Option<&Peer> {
+        self.slots[self.slot_of(id)?].as_ref()
+    }
+
+    /// `None` if the peer has been removed since its slot was queued.
+    pub fn at(&mut self, slot: usize) -> Option<&mut Peer> {
+        self.slots[slot].as_mut()
+    }
+
+    pub fn insert(&mut self, peer: Peer) -> usize {
+        let slot = self.free.pop().unwrap_or(self.slots.len());
+        if slot == self.slots.len() {
+            self.slots.push(None);
+        }
+        self.by_id.insert(peer.id, slot);
+        self.slots[slot] = Some(peer);
+        slot
+    }
+
+    pub fn remove(&mut self, id: PeerId) -> Option<(usize, Peer)> {
+        let slot = self.by_id.remove(&id)?;
+        self.free.push(slot);
+        Some((slot, self.slots[slot].take()?))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Peer> {
+        self.slots.iter().flatten()
+    }
+
+    /// Each peer with its slot.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (usize, &mut Peer)> {
+        self.slots.iter_mut().enumerate().filter_map(|(slot, peer)| Some((slot, peer.as_mut()?)))
+    }
+}
+
+/// Slots in order of arrival, each at most once.
+#[derive(Default)]
+pub(crate) struct ReadyQueue {
+    slots: VecDeque<usize>,
+    present: Vec<bool>,
+}
+
+impl ReadyQueue {
+    pub fn push(&mut self, slot: usize) {
+        if self.present.len() <= slot {
+            self.present.resize(slot + 1, false);
+        }
+        if !self.present[slot] {
+            self.present[slot] = true;
+            self.slots.push_back(slot);
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<usize> {
+        let slot = self.slots.pop_front()?;
+        self.present[slot] = false;
+        Some(slot)
+    }
+}
