@@ -6,7 +6,6 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("uet-udp needs Linux");
 
-mod bell;
 mod interface;
 mod pages;
 mod receive;
@@ -17,18 +16,19 @@ mod sys;
 #[cfg(test)]
 mod tests;
 mod trimmed;
+mod wait;
 
 pub use interface::{Interface, interfaces};
 pub use sys::{pin_thread, process_id};
 
-use bell::Bell;
 use receive::Receiver;
 use send::Sender;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use trimmed::TrimmedSocket;
-use uet_core::link::{Address, Doorbell, Dscp, Flow, Link};
+use uet_core::link::{Address, Dscp, Flow, Link, WaitObject};
+use wait::SocketWaiter;
 
 /// How to set up a [`UdpLink`]. Start from [`Options::default`] and assign to the fields.
 #[derive(Clone, Debug)]
@@ -61,7 +61,7 @@ pub struct UdpLink {
     /// One of each for every plane.
     receivers: Vec<Receiver>,
     trimmed: Vec<TrimmedSocket>,
-    bell: Arc<Bell>,
+    waiter: Arc<SocketWaiter>,
 }
 
 impl UdpLink {
@@ -87,7 +87,7 @@ impl UdpLink {
             (0..ips.len() as u16).map(|plane| TrimmedSocket::open(address.destination(plane), options.dscp));
         let note = |error: &_| tracing::debug!(%error, "no raw socket: trimmed packets will count as lost");
         let trimmed = trimmed.collect::<io::Result<Vec<_>>>().inspect_err(note).unwrap_or_default();
-        let bell = Arc::new(Bell::new(&listeners, trimmed.iter().map(TrimmedSocket::socket))?);
+        let waiter = Arc::new(SocketWaiter::new(&listeners, trimmed.iter().map(TrimmedSocket::socket))?);
         let receiver = |(plane, socket)| Receiver::new(address.destination(plane), socket, options.offloads);
         Ok(Self {
             address,
@@ -96,7 +96,7 @@ impl UdpLink {
             sender: Sender::new(address, sources, options.offloads),
             receivers: (0..).zip(listeners).map(receiver).collect(),
             trimmed,
-            bell,
+            waiter,
         })
     }
 
@@ -140,16 +140,23 @@ impl Link for UdpLink {
     }
 
     fn receive(&mut self, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
-        let woken = self.bell.take_woken();
-        let more = self.trimmed.iter_mut().fold(false, |more, socket| socket.receive(woken, sink) | more);
-        self.receivers.iter_mut().fold(more, |more, receiver| receiver.receive(sink) | more)
+        let mut more = false;
+        for receiver in &mut self.receivers {
+            more |= receiver.receive(sink);
+        }
+        // An edge-triggered caller sleeps once this returns false, so no trimmed packet may be left behind.
+        let must_read = self.waiter.take_raw_was_readable() || (!more && self.waiter.has_descriptor());
+        for socket in &mut self.trimmed {
+            more |= socket.receive(must_read, sink);
+        }
+        more
     }
 
     fn last_error(&self) -> Option<&io::Error> {
         self.sender.last_error()
     }
 
-    fn doorbell(&self) -> Arc<dyn Doorbell> {
-        self.bell.clone()
+    fn doorbell(&self) -> Arc<dyn WaitObject> {
+        self.waiter.clone()
     }
 }

@@ -1,7 +1,7 @@
 //! Gathering datagrams into as few system calls as the kernel allows.
 
 use crate::pages::Pages;
-use crate::sys;
+use crate::{sockets, sys};
 use socket2::Socket;
 use std::collections::VecDeque;
 use std::io;
@@ -48,9 +48,7 @@ impl Habit {
         let times = self.candidate.filter(|it| it.0 == *flow).map_or(1, |it| it.1 + 1);
         self.candidate = (times < HABIT).then_some((*flow, times));
         if times == HABIT {
-            let tos = flow.tos.into();
-            let classed =
-                if flow.source.is_ipv4() { socket.set_tos_v4(tos) } else { socket.set_tclass_v6(tos) };
+            let classed = sockets::set_traffic_class(socket, flow);
             self.connected =
                 classed.and_then(|()| socket.connect(&flow.destination.into())).ok().map(|()| *flow);
         }

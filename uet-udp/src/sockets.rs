@@ -5,7 +5,7 @@ use socket2::{Domain, Socket, Type};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use uet_core::link::Address;
+use uet_core::link::{Address, Flow};
 
 /// Linux's usual ephemeral ports, which no service expects to have.
 const FREE_PORTS: std::ops::Range<u16> = 32_768..61_000;
@@ -72,6 +72,12 @@ fn bind_at(ips: &[IpAddr], port: u16, options: &Options) -> io::Result<Block> {
         Ok(socket)
     };
     Ok((address, listeners, (0..address.entropies()).map(source).collect::<io::Result<_>>()?))
+}
+
+/// Gives the socket's datagrams the DSCP and ECN bits of `flow`.
+pub fn set_traffic_class(socket: &Socket, flow: &Flow) -> io::Result<()> {
+    let tos = flow.tos.into();
+    if flow.source.is_ipv4() { socket.set_tos_v4(tos) } else { socket.set_tclass_v6(tos) }
 }
 
 fn bind(address: SocketAddr, receive_buffer: usize) -> io::Result<Socket> {

@@ -3,8 +3,7 @@
 use socket2::{SockAddr, Socket};
 use std::mem::zeroed;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::{AsRawFd, BorrowedFd};
-use std::time::Duration;
+use std::os::fd::AsRawFd;
 use std::{io, ptr};
 
 /// The most datagrams in one call.
@@ -46,27 +45,6 @@ pub fn pin_thread(index: usize) -> io::Result<()> {
         libc::CPU_SET(cpus[index % cpus.len()], &mut chosen);
         checked(libc::sched_setaffinity(0, size_of_val(&chosen), &chosen)).map(drop)
     }
-}
-
-/// Waits until a descriptor is readable, the time is up or a signal comes. Returns which are readable.
-pub fn wait_readable<const N: usize>(fds: [Option<BorrowedFd>; N], timeout: Option<Duration>) -> [bool; N] {
-    let mut polled = fds.map(|fd| libc::pollfd {
-        fd: fd.map_or(-1, |fd| fd.as_raw_fd()),
-        events: libc::POLLIN,
-        revents: 0,
-    });
-    let timeout = timeout
-        .map(|it| libc::timespec { tv_sec: it.as_secs().min(86_400) as _, tv_nsec: it.subsec_nanos() as _ });
-    // SAFETY: `polled` has N entries, and the timeout is null or outlives the call.
-    unsafe {
-        libc::ppoll(
-            polled.as_mut_ptr(),
-            N as _,
-            timeout.as_ref().map_or(ptr::null(), ptr::from_ref),
-            ptr::null(),
-        )
-    };
-    polled.map(|fd| fd.revents != 0)
 }
 
 /// Room for two control messages of one integer each, with a margin.

@@ -1,6 +1,8 @@
 use super::*;
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use socket2::{Domain, Protocol, Socket, Type};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 use uet_core::Class;
 
@@ -89,12 +91,87 @@ fn the_stated_capacity_fits_a_stock_socket_buffer() {
 
 #[test]
 fn a_ring_ends_the_next_wait() {
-    let bell = UdpLink::bind(V4, &Options::default()).unwrap().doorbell();
-    bell.ring();
-    bell.wait(None);
+    let waiter = UdpLink::bind(V4, &Options::default()).unwrap().doorbell();
+    waiter.ring();
+    waiter.ring();
+    waiter.wait(None);
     let start = Instant::now();
-    bell.wait(Some(Duration::from_millis(20)));
+    waiter.wait(Some(Duration::from_millis(20)));
     assert!(start.elapsed() >= Duration::from_millis(20));
+}
+
+fn is_readable(fd: BorrowedFd) -> bool {
+    poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&Timespec::default())).unwrap() == 1
+}
+
+/// An event loop that watches a link's descriptor as tokio does, edge-triggered.
+struct EventLoop(OwnedFd);
+
+impl EventLoop {
+    fn new(descriptor: BorrowedFd) -> Self {
+        let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
+        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        epoll::add(&set, descriptor, epoll::EventData::new_u64(0), flags).unwrap();
+        Self(set)
+    }
+
+    /// Receives `count` datagrams, reading only after an edge.
+    fn collect(&self, link: &mut UdpLink, count: usize) -> Vec<Vec<u8>> {
+        let mut received = Vec::new();
+        while received.len() < count {
+            let mut events = [std::mem::MaybeUninit::uninit()];
+            let timeout = Timespec { tv_sec: 10, tv_nsec: 0 };
+            let (edges, _) = epoll::wait(&self.0, &mut events, Some(&timeout)).unwrap();
+            assert_eq!(edges.len(), 1, "stalled after {} of {count} datagrams", received.len());
+            while link.receive(&mut |_, bytes| received.push(bytes.to_vec())) {}
+        }
+        received
+    }
+}
+
+#[test]
+fn the_descriptor_is_readable_just_while_datagrams_wait_on_some_plane() {
+    let planes = [V4, Ipv4Addr::new(127, 0, 0, 2).into()];
+    let mut a = UdpLink::bind(V4, &Options::default()).unwrap();
+    let mut b = UdpLink::bind_planes(&planes, &Options::default()).unwrap();
+    let waiter = b.doorbell();
+    waiter.ring();
+    assert!(!b.waiter.has_descriptor());
+    let descriptor = waiter.descriptor().unwrap().unwrap();
+    let event_loop = EventLoop::new(descriptor);
+    for (plane, count) in [(0, 1), (1, 1), (0, sys::BATCH), (1, 3 * sys::BATCH + 1), (0, 2)] {
+        assert!(!is_readable(descriptor));
+        let flow =
+            Flow { source: a.address().source(0), destination: b.address().destination(plane), tos: 0 };
+        for _ in 0..count {
+            a.send(&flow, 10, &mut |room| room.fill(7));
+            assert!(a.flush());
+        }
+        assert_eq!(event_loop.collect(&mut b, count), vec![[7; 10]; count]);
+    }
+    assert!(!is_readable(descriptor));
+}
+
+/// Sends what a switch leaves of a packet: 56 bytes of `fill` behind a UDP header that promises more.
+fn send_trimmed(flow: &Flow, fill: u8) {
+    let switch = Socket::new(Domain::for_address(flow.source), Type::RAW, Some(Protocol::UDP)).unwrap();
+    sockets::set_traffic_class(&switch, flow).unwrap();
+    let header = [flow.source.port(), flow.destination.port(), 4168, 0xFFFF].map(u16::to_be_bytes);
+    let to = SocketAddr::new(flow.destination.ip(), 0);
+    switch.send_to(&[header.as_flattened(), &[fill; 56]].concat(), &to.into()).unwrap();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_trimmed_packet_does_not_stall_an_edge_triggered_caller() {
+    let (a, mut b) = pair(V4, &Options::default());
+    let waiter = b.doorbell();
+    let descriptor = waiter.descriptor().unwrap().unwrap();
+    let event_loop = EventLoop::new(descriptor);
+    let tos = Dscp::default().trimmed << 2;
+    send_trimmed(&Flow { source: a.address().source(0), destination: b.address().listening(), tos }, 9);
+    assert_eq!(event_loop.collect(&mut b, 1), [[9; 56]]);
+    assert!(!is_readable(descriptor));
 }
 
 #[test]
@@ -118,19 +195,9 @@ fn trimmed_packets_arrive_and_remarked_ones_arrive_once() {
         a.flush();
         assert_eq!(collect(&mut b, 1), [(flow, vec![1; 1000])]);
 
-        let switch = Socket::new(Domain::for_address(flow.source), Type::RAW, Some(Protocol::UDP)).unwrap();
-        let header = [flow.source.port(), flow.destination.port(), 4168, 0xFFFF].map(u16::to_be_bytes);
         for dscp in [10, 14] {
             flow.tos = dscp << 2 | 0b11;
-            if ip.is_ipv4() {
-                switch.set_tos_v4(flow.tos.into())
-            } else {
-                switch.set_tclass_v6(flow.tos.into())
-            }
-            .unwrap();
-            switch
-                .send_to(&[header.as_flattened(), &[dscp; 56]].concat(), &SocketAddr::new(ip, 0).into())
-                .unwrap();
+            send_trimmed(&flow, dscp);
         }
         assert_eq!(collect(&mut b, 1), [(flow, vec![14; 56])]);
     }

@@ -39,10 +39,10 @@ impl TrimmedSocket {
         &self.socket
     }
 
-    /// `readable`: something is known to be waiting. Returns whether the batch was full.
-    pub fn receive(&mut self, readable: bool, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
+    /// `must_read` overrides the quiet interval. Returns whether the batch was full.
+    pub fn receive(&mut self, must_read: bool, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
         self.skipped += 1;
-        if !readable && self.alert == 0 && self.skipped < QUIET_INTERVAL {
+        if !must_read && self.alert == 0 && self.skipped < QUIET_INTERVAL {
             return false;
         }
         let destination = self.destination;
