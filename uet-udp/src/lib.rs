@@ -6,6 +6,7 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("uet-udp needs Linux");
 
+mod backlog;
 mod interface;
 mod pages;
 mod receive;
@@ -107,7 +108,7 @@ impl UdpLink {
 
     /// Whether segmentation offload, and receive offload, are in use.
     pub fn offloads(&self) -> [bool; 2] {
-        [self.sender.segmentation, self.receivers[0].merges]
+        [self.sender.sources.gso, self.receivers[0].merges]
     }
 
     /// The socket buffer that was granted, in the terms it was asked for. The kernel doubles it.
@@ -139,6 +140,10 @@ impl Link for UdpLink {
         self.sender.flush()
     }
 
+    fn has_backlog(&self) -> bool {
+        self.sender.has_backlog()
+    }
+
     fn receive(&mut self, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
         let mut more = false;
         for receiver in &mut self.receivers {
@@ -153,7 +158,7 @@ impl Link for UdpLink {
     }
 
     fn last_error(&self) -> Option<&io::Error> {
-        self.sender.last_error()
+        self.sender.sources.last_error.as_ref()
     }
 
     fn doorbell(&self) -> Arc<dyn WaitObject> {

@@ -1,6 +1,7 @@
 use super::*;
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use socket2::{Domain, Protocol, Socket, Type};
+use std::io::Read;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
@@ -22,7 +23,7 @@ fn collect(link: &mut UdpLink, count: usize) -> Vec<(Flow, Vec<u8>)> {
     received
 }
 
-/// Runs of every shape: full, with a short end, too many for one send, and on several ports and classes.
+/// Batches of every shape: full, with a short end, too many for one send, and on several ports and classes.
 fn exchange(from: &mut UdpLink, to: &mut UdpLink) {
     let shapes = [(0, 1000, 5), (0, 40, 2), (0, 1000, 1), (1, 9000, 9), (2, 100, 70)];
     let mut sent = Vec::new();
@@ -48,7 +49,7 @@ fn datagrams_keep_their_bounds_ports_and_classes_with_and_without_offloads() {
     for offloads in [true, false] {
         let (mut a, mut b) = pair(V4, &Options { offloads, ..Options::default() });
         exchange(&mut a, &mut b);
-        assert_eq!(a.sender.segmentation, offloads);
+        assert_eq!(a.sender.sources.gso, offloads);
     }
 }
 
@@ -63,14 +64,13 @@ fn ipv6_does_the_same() {
 fn a_late_refusal_of_segmentation_loses_nothing() {
     let (mut a, mut b) = pair(V4, &Options::default());
     exchange(&mut a, &mut b);
-    assert!(a.sender.segmentation);
+    assert!(a.sender.sources.gso);
     // The kernel segments only datagrams that have a checksum.
-    a.sender
-        .sockets
-        .iter()
-        .for_each(|socket| sys::set_option(socket, libc::SOL_SOCKET, libc::SO_NO_CHECK, 1).unwrap());
+    for socket in &a.sender.sources.sockets {
+        sys::set_option(socket, libc::SOL_SOCKET, libc::SO_NO_CHECK, 1).unwrap();
+    }
     exchange(&mut a, &mut b);
-    assert!(!a.sender.segmentation);
+    assert!(!a.sender.sources.gso);
 }
 
 #[test]
@@ -87,6 +87,96 @@ fn the_stated_capacity_fits_a_stock_socket_buffer() {
         }
         assert_eq!(collect(&mut b, count).len(), count);
     }
+}
+
+/// Replaces a source socket with one that is full until the test reads from the end that is returned.
+///
+/// A UDP socket never fills on loopback. A sequenced-packet socket takes the same system calls, ignores
+/// their addresses and offloads, and keeps the bounds of messages.
+fn make_slow(link: &mut UdpLink, entropy: usize) -> Socket {
+    let (near, far) = Socket::pair(Domain::UNIX, Type::SEQPACKET.nonblocking(), None).unwrap();
+    near.set_send_buffer_size(8192).unwrap();
+    link.sender.sources.sockets[entropy] = near;
+    far
+}
+
+fn is_full(link: &UdpLink, entropy: usize) -> bool {
+    link.sender.sources.sockets[entropy]
+        .send(&[0])
+        .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+}
+
+const LEN: usize = 1000;
+
+/// Queues datagrams of `LEN` bytes, each filled with its number.
+fn queue(from: &mut UdpLink, entropy: u16, to: &UdpLink, numbers: std::ops::Range<u32>) {
+    let flow = Flow { source: from.address().source(entropy), destination: to.address().listening(), tos: 0 };
+    for number in numbers {
+        from.send(&flow, LEN, &mut |room| room.copy_from_slice(&number.to_be_bytes().repeat(LEN / 4)));
+    }
+}
+
+/// Reads the far end of a slow socket, and flushes, until no more comes. Returns the datagrams' numbers.
+fn drain(link: &mut UdpLink, mut far: &Socket) -> Vec<u32> {
+    let (mut numbers, mut buffer) = (Vec::new(), vec![0; 1 << 16]);
+    while let Ok(len) = far.read(&mut buffer) {
+        for datagram in buffer[..len].chunks(LEN) {
+            assert_eq!(datagram, datagram[..4].repeat(LEN / 4));
+            numbers.push(u32::from_be_bytes(*datagram.first_chunk().unwrap()));
+        }
+        link.flush();
+    }
+    numbers
+}
+
+#[test]
+fn a_full_socket_keeps_its_datagrams_in_order_and_stops_no_other() {
+    for offloads in [true, false] {
+        let (mut a, mut b) = pair(V4, &Options { offloads, ..Options::default() });
+        let far = make_slow(&mut a, 5);
+        for round in 0..10 {
+            queue(&mut a, 5, &b, round * 40..(round + 1) * 40);
+            queue(&mut a, 6, &b, round..round + 1);
+            assert!(a.flush());
+            assert!(is_full(&a, 5));
+            assert_eq!(collect(&mut b, 1)[0].1[..4], round.to_be_bytes());
+        }
+        assert!(a.has_backlog());
+        assert_eq!(drain(&mut a, &far), Vec::from_iter(0..400));
+        assert!(!a.has_backlog() && a.last_error().is_none());
+    }
+}
+
+#[test]
+fn a_backlog_drops_what_exceeds_its_bound_and_recovers() {
+    let (mut a, b) = pair(V4, &Options { offloads: false, ..Options::default() });
+    let far = make_slow(&mut a, 0);
+    let bound = (backlog::MAX_BACKLOG / LEN) as u32;
+    for _ in 0..2 {
+        for burst in 0..bound {
+            queue(&mut a, 0, &b, burst * 3..(burst + 1) * 3);
+            assert!(a.flush());
+        }
+        assert!(is_full(&a, 0));
+        let kept = drain(&mut a, &far);
+        assert_eq!(kept, Vec::from_iter(0..kept.len() as u32));
+        // The socket itself holds a few, and the backlog's own records count against the bound.
+        assert!((bound * 9 / 10..bound + 16).contains(&(kept.len() as u32)), "{}", kept.len());
+    }
+}
+
+#[test]
+fn flush_asks_the_caller_to_stop_only_while_all_sockets_are_full() {
+    let (mut a, b) = pair(V4, &Options { entropies: 2, offloads: false, ..Options::default() });
+    let far = [make_slow(&mut a, 0), make_slow(&mut a, 1)];
+    queue(&mut a, 0, &b, 0..100);
+    assert!(a.flush() && is_full(&a, 0));
+    queue(&mut a, 1, &b, 100..200);
+    assert!(!a.flush() && is_full(&a, 1));
+    assert_eq!(drain(&mut a, &far[1]), Vec::from_iter(100..200));
+    assert!(a.flush() && a.has_backlog());
+    assert_eq!(drain(&mut a, &far[0]), Vec::from_iter(0..100));
+    assert!(a.flush() && !a.has_backlog());
 }
 
 #[test]
