@@ -1,8 +1,8 @@
 //! What all of an endpoint's peers share.
 
-use crate::congestion::{Grants, Intake};
+use crate::congestion::{Grants, ReceiveRate};
 use crate::profile::{Sizes, Tuning};
-use crate::ses::{Events, Inbox, Regions, Signals};
+use crate::ses::{Events, Immediates, Matcher, Regions};
 use crate::{Config, Counters, Nanos, Transmit};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
@@ -18,12 +18,12 @@ pub(crate) struct Context {
     pub tuning: Tuning,
     pub sizes: Sizes,
     pub counters: Counters,
-    pub inbox: Inbox,
+    pub matcher: Matcher,
     pub regions: Regions,
-    pub signals: Signals,
+    pub immediates: Immediates,
     pub events: Events,
     pub grants: Grants,
-    pub intake: Intake,
+    pub receive_rate: ReceiveRate,
     /// Packets that are complete when their cause arrives, and leave before all others.
     pub replies: VecDeque<Transmit>,
     /// The endpoint is shutting down.
@@ -38,12 +38,12 @@ impl Context {
             tuning: Tuning::new(&config),
             sizes: Sizes::new(&config),
             counters: Counters::default(),
-            inbox: Inbox::new(&config),
+            matcher: Matcher::new(&config),
             regions: Regions::default(),
-            signals: Signals::default(),
+            immediates: Immediates::default(),
             events: Events::default(),
             grants: Grants::new(&config),
-            intake: Intake::default(),
+            receive_rate: ReceiveRate::default(),
             replies: VecDeque::new(),
             closing: false,
             rng: Xoshiro256PlusPlus::seed_from_u64(config.seed),

@@ -19,9 +19,9 @@ use crate::{
 
 const TOO_MANY_PEERS: OpError = OpError::Limit("too many peers: raise max_peers");
 /// Replies go first, but a flood that draws them must not stop all else.
-const MOST_AHEAD_OF_PEERS: usize = 64;
+const MAX_AHEAD_OF_PEERS: usize = 64;
 /// No IP packet is longer.
-const LONGEST_PACKET: usize = 65_535;
+const MAX_PACKET: usize = 65_535;
 
 /// One UET endpoint. Every `now` is the driver's monotonic clock.
 pub struct Endpoint {
@@ -105,25 +105,25 @@ impl Endpoint {
 
     /// Waits for a write with immediate data to have landed in any region.
     pub fn await_immediate(&mut self, op: OpId) {
-        self.cx.signals.post(op, &mut self.cx.events);
+        self.cx.immediates.post(op, &mut self.cx.events);
     }
 
     /// The message that a receive would take now. It shows only once its first packet has arrived,
     /// since that one carries [`Envelope::data`].
     pub fn peek(&self, matching: Matching) -> Option<Envelope> {
-        self.cx.inbox.peek(&matching)
+        self.cx.matcher.peek(&matching)
     }
 
     /// The same, and sets it aside: only a receive with the matching that is returned takes it.
     pub fn claim(&mut self, matching: Matching) -> Option<(Envelope, Matching)> {
-        self.cx.inbox.claim(matching)
+        self.cx.matcher.claim(matching)
     }
 
     /// Cancels a receive or an [`Endpoint::await_immediate`] unless a message has matched it, so that none
     /// is lost. Returns whether it did.
     pub fn cancel_unmatched(&mut self, op: OpId) -> bool {
-        self.cx.inbox.cancel_unmatched(op, &mut self.cx.events)
-            | self.cx.signals.cancel_operation(op, &mut self.cx.events)
+        self.cx.matcher.cancel_unmatched(op, &mut self.cx.events)
+            | self.cx.immediates.cancel_operation(op, &mut self.cx.events)
     }
 
     /// Posts a receive for one message of at most `span.len` bytes.
@@ -142,7 +142,7 @@ impl Endpoint {
             // A removed peer has left only whole messages, so such a receive ends at once and needs no state.
             Some(peer)
                 if self.peers.slot_of(peer).is_none()
-                    && (matching.claim != 0 || self.cx.inbox.has_match(&matching)) =>
+                    && (matching.claim != 0 || self.cx.matcher.has_match(&matching)) =>
             {
                 Ok(())
             }
@@ -150,7 +150,7 @@ impl Endpoint {
             None => Ok(()),
         };
         match checked {
-            Ok(()) => self.cx.inbox.post((op, matching, span, placement), memory, &mut self.cx.events),
+            Ok(()) => self.cx.matcher.post((op, matching, span, placement), memory, &mut self.cx.events),
             Err(error) => self.cx.events.complete(op, Err(error)),
         }
         self.pass_events(memory);
@@ -160,8 +160,8 @@ impl Endpoint {
     /// fails at its other end too.
     pub fn cancel(&mut self, now: Nanos, mut chosen: impl FnMut(OpId) -> bool, memory: &mut impl Memory) {
         self.cx.advance(now);
-        self.cx.inbox.cancel(&mut chosen, memory, &mut self.cx.events);
-        self.cx.signals.cancel(&mut chosen, &mut self.cx.events);
+        self.cx.matcher.cancel(&mut chosen, memory, &mut self.cx.events);
+        self.cx.immediates.cancel(&mut chosen, &mut self.cx.events);
         self.datagrams.cancel(&mut chosen, &mut self.cx);
         for (slot, peer) in self.peers.iter_mut() {
             peer.cancel(&mut chosen, &mut self.cx);
@@ -194,8 +194,8 @@ impl Endpoint {
 
     /// Drops the unexpected messages of `peer`, even claimed ones, and its immediate data that nobody has taken.
     pub fn discard_messages_from(&mut self, peer: PeerId, memory: &mut impl Memory) {
-        self.cx.inbox.discard(|message, _| message.peer == peer, memory, &mut self.cx.events);
-        self.cx.signals.discard_from(peer);
+        self.cx.matcher.discard(|message, _| message.peer == peer, memory, &mut self.cx.events);
+        self.cx.immediates.discard_from(peer);
         self.pass_events(memory);
     }
 
@@ -208,7 +208,7 @@ impl Endpoint {
         memory: &mut impl Memory,
     ) {
         self.cx.advance(now);
-        self.cx.inbox.discard(
+        self.cx.matcher.discard(
             |message, is_claimed| !is_claimed && chosen(message),
             memory,
             &mut self.cx.events,
@@ -249,7 +249,7 @@ impl Endpoint {
             return self.handle_trimmed(&arrival, trim, bytes);
         }
         let len = bytes.len().saturating_add(arrival.elided as usize);
-        let (Ok((headers, payload)), ..=LONGEST_PACKET) = (Headers::parse(bytes), len) else {
+        let (Ok((headers, payload)), ..=MAX_PACKET) = (Headers::parse(bytes), len) else {
             self.cx.counters.malformed += 1;
             return;
         };
@@ -316,7 +316,7 @@ impl Endpoint {
         self.cx.advance(now);
         self.refresh();
         let before = out.len();
-        let is_peers_turn = self.ahead_of_peers >= MOST_AHEAD_OF_PEERS;
+        let is_peers_turn = self.ahead_of_peers >= MAX_AHEAD_OF_PEERS;
         if is_peers_turn || !self.transmit_ready(budget, out) {
             self.ahead_of_peers = 0;
             while budget > 0 && out.len() == before {
@@ -345,12 +345,12 @@ impl Endpoint {
 
     /// The messages that have arrived, in whole or in part, and match no receive.
     pub fn unexpected(&self) -> impl Iterator<Item = Envelope> {
-        self.cx.inbox.unexpected()
+        self.cx.matcher.unexpected()
     }
 
     /// Each unfinished operation that depends on one peer, with that peer.
     pub fn awaited(&self) -> impl Iterator<Item = (OpId, PeerId)> {
-        self.cx.inbox.operations().chain(self.peers.iter().flat_map(Peer::operations))
+        self.cx.matcher.operations().chain(self.peers.iter().flat_map(Peer::operations))
     }
 
     /// Every peer that has been in touch, or been sent to.
@@ -435,7 +435,7 @@ impl Endpoint {
     fn pass_events(&mut self, memory: &mut impl Memory) {
         let cx = &mut self.cx;
         while let Some(failure) = cx.events.not_restarted.pop() {
-            cx.inbox.fail_restart(failure, memory, &mut cx.events);
+            cx.matcher.fail_restart(failure, memory, &mut cx.events);
         }
         while let Some((peer, tokens)) = self.cx.events.ready_to_restart.pop() {
             if let Ok((peer, _)) = self.watch(peer) {

@@ -2,13 +2,18 @@
 //!
 //! A driver owns an [`Endpoint`] and repeats four steps, in any order:
 //!
-//! 1. hand it what arrived ([`Endpoint::handle_datagram`]);
+//! 1. hand it what arrived ([`Endpoint::handle_packet`] if the driver has checked the trailer or TSS itself,
+//!    as real drivers do while they copy; otherwise [`Endpoint::handle_datagram`]);
 //! 2. tell it the time once [`Endpoint::next_deadline`] has passed ([`Endpoint::handle_timeout`]);
 //! 3. send what it wants sent ([`Endpoint::poll_transmit`]);
 //! 4. collect finished operations ([`Endpoint::poll_completion`]).
 //!
 //! The endpoint names memory with [`Span`]s and never holds it. `examples/sans_io.rs` in the
 //! repository drives two endpoints by hand.
+//!
+//! Inside, a packet goes from [`wire`] (headers) through `peer` to the packet delivery sublayer
+//! (`receiver` and `sender`, built of the parts in `pds`, `congestion` and `paths`), then to the
+//! semantic sublayer (`ses`), and from there into [`Memory`].
 
 #![forbid(unsafe_code)]
 

@@ -10,11 +10,11 @@ const CHECKS: u32 = 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Health {
     Alive,
-    /// Ask it for a sign of life.
+    /// Send it a keep-alive.
     Quiet,
     Silent,
     /// It is heard, but what we send has no effect.
-    Deaf,
+    BlackHole,
 }
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl Liveness {
     }
 
     /// Nothing depends on it.
-    pub fn rest(&mut self) {
+    pub fn stop(&mut self) {
         *self = Self::default();
     }
 
@@ -53,7 +53,7 @@ impl Liveness {
         match self.silent_checks {
             CHECKS.. => Health::Silent,
             // A dead peer stalls a little before it falls silent, and should be reported as dead.
-            _ if self.stalled_checks >= CHECKS + 4 => Health::Deaf,
+            _ if self.stalled_checks >= CHECKS + 4 => Health::BlackHole,
             2.. => Health::Quiet,
             _ => Health::Alive,
         }
@@ -71,14 +71,14 @@ mod tests {
             let now = liveness.deadline().unwrap();
             liveness.heard = heard;
             let health = liveness.check(now, 1000, stalled);
-            matches!(health, Health::Silent | Health::Deaf).then_some((health, now))
+            matches!(health, Health::Silent | Health::BlackHole).then_some((health, now))
         })
     }
 
     #[test]
-    fn silence_and_deafness_are_told_apart() {
+    fn silence_and_a_black_hole_are_told_apart() {
         assert_eq!(first_verdict(false, true), Some((Health::Silent, 1000)));
-        assert_eq!(first_verdict(true, true), Some((Health::Deaf, 1200)));
+        assert_eq!(first_verdict(true, true), Some((Health::BlackHole, 1200)));
         assert_eq!(first_verdict(true, false), None);
     }
 

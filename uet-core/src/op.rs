@@ -157,7 +157,7 @@ impl Message {
         Self { initiator: Some(initiator), ..self }
     }
 
-    /// Nobody waits for this send to complete, so its ACK may wait for data to ride with.
+    /// Nobody waits for this send to complete, so its ACK may wait for data to piggyback on.
     pub fn lazy(self) -> Self {
         Self { lazy: true, ..self }
     }

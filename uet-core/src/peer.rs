@@ -3,15 +3,15 @@
 use crate::context::Context;
 use crate::liveness::{Health, Liveness};
 use crate::packet::NOMINAL_OVERHEAD;
-use crate::receiver::{Cargo, Receiver};
+use crate::receiver::{Payload, Receiver};
 use crate::rudi::{self, RudiSender};
 use crate::sender::Sender;
-use crate::ses::{Outgoing, Piece, take_datagram};
+use crate::ses::{Outgoing, Segment, take_datagram};
 use crate::wire::{ControlType, Headers, NackCode, Pds, ResponseFormat, Rudi, Ses};
 use crate::{Arrival, Memory, Nanos, OpError, OpId, PeerId, Transmit, Trim, earliest};
 
-/// A burst that one system call can carry has no packet longer than this among its riders.
-const LONGEST_RIDER: usize = 32 + 12 + 4;
+/// The longest ACK or grant that is piggybacked on a burst: PDS header, SES response and trailer.
+const MAX_PIGGYBACKED: usize = 32 + 12 + 4;
 
 pub(crate) struct Peer {
     pub id: PeerId,
@@ -46,12 +46,12 @@ impl Peer {
                 pds @ (Pds::Request(_) | Pds::Rudi(Rudi { response: false, .. }) | Pds::Uud),
                 Ses::Request(header),
             ) => {
-                let piece = Piece { header, bytes: payload, len: payload.len() as u32 + arrival.elided };
+                let segment = Segment { header, bytes: payload, len: payload.len() as u32 + arrival.elided };
                 if header.job_id != cx.config.job_id && !cx.config.answers_other_jobs {
                     cx.counters.foreign += 1;
                     return;
                 }
-                if !piece.is_well_formed() {
+                if !segment.is_well_formed() {
                     cx.counters.malformed += 1;
                     return;
                 }
@@ -59,7 +59,7 @@ impl Peer {
                     Pds::Request(request) => {
                         self.receiver.on_request(
                             arrival,
-                            (request, Cargo::Request(&piece), size),
+                            (request, Payload::Request(&segment), size),
                             &mut self.sender,
                             memory,
                             cx,
@@ -67,9 +67,9 @@ impl Peer {
                         self.liveness.watch(cx.now, cx.config.peer_timeout);
                     }
                     Pds::Rudi(request) => {
-                        rudi::answer(arrival, *request, &piece, self.sender.sizes(cx).payload, memory, cx)
+                        rudi::answer(arrival, *request, &segment, self.sender.sizes(cx).payload, memory, cx)
                     }
-                    _ => take_datagram(self.id, &piece, memory, cx),
+                    _ => take_datagram(self.id, &segment, memory, cx),
                 }
             }
             (Pds::Request(request), Ses::Response(header))
@@ -78,7 +78,7 @@ impl Peer {
             {
                 self.receiver.on_request(
                     arrival,
-                    (request, Cargo::ReadData(header, payload), size),
+                    (request, Payload::ReadData(header, payload), size),
                     &mut self.sender,
                     memory,
                     cx,
@@ -162,10 +162,10 @@ impl Peer {
         self.rudi.as_ref().is_some_and(|it| it.is_waiting())
     }
 
-    /// Appends a burst of data with one ACK or grant riding last, or else the feedback that cannot wait.
+    /// Appends a burst of data with one ACK or grant piggybacked at its end, or else the feedback that cannot wait.
     pub fn transmit(&mut self, budget: usize, out: &mut Vec<Transmit>, cx: &mut Context) {
         let start = out.len();
-        // Little of it can be in flight, so it cannot starve the PDCs.
+        // RUDI goes first. Its small fixed window keeps it from starving the PDCs.
         if let Some(rudi) = self.rudi.as_mut().filter(|it| it.can_send(cx)) {
             let entropy = (cx.random() % u32::from(cx.config.entropies)) as u16;
             let burst = budget.min(cx.config.max_burst.into());
@@ -173,7 +173,7 @@ impl Peer {
                 || rudi.can_send(cx).then(|| rudi.transmit(self.id, entropy, self.sender.sizes(cx), cx))?;
             return out.extend(std::iter::from_fn(next).take(burst));
         }
-        // Without bursts there is nothing to ride with.
+        // Without bursts there is nothing to piggyback on.
         if budget.min(cx.config.max_burst.into()) > 1 || !self.receiver.has_urgent_feedback(cx) {
             self.sender.transmit(budget, out, cx);
         }
@@ -182,10 +182,15 @@ impl Peer {
         };
         // Segmentation offload takes packets of one size, and a shorter one at the end.
         let size = first.wire_len();
-        let has_seat = size >= LONGEST_RIDER && out[start..].iter().all(|packet| packet.wire_len() == size);
-        if has_seat && out.len() - start < budget {
-            let rider = self.receiver.feedback(true, cx);
-            out.extend(rider.map(|rider| Transmit { entropy: first.entropy, class: first.class, ..rider }));
+        let can_piggyback =
+            size >= MAX_PIGGYBACKED && out[start..].iter().all(|packet| packet.wire_len() == size);
+        if can_piggyback && out.len() - start < budget {
+            let piggybacked = self.receiver.feedback(true, cx);
+            out.extend(piggybacked.map(|piggybacked| Transmit {
+                entropy: first.entropy,
+                class: first.class,
+                ..piggybacked
+            }));
         }
     }
 
@@ -205,26 +210,26 @@ impl Peer {
         if self.liveness.deadline().is_none_or(|deadline| cx.now < deadline) {
             return;
         }
-        if !self.sender.is_waiting() && !self.awaits_rudi() && !cx.inbox.awaits(self.id) {
-            return self.liveness.rest();
+        if !self.sender.is_waiting() && !self.awaits_rudi() && !cx.matcher.awaits(self.id) {
+            return self.liveness.stop();
         }
         let is_stalled = self.sender.take_stalled() | self.rudi.as_mut().is_some_and(|it| it.take_stalled());
-        self.sender.ask_after_reads(cx);
+        self.sender.keep_reads_alive(cx);
         let error = match self.liveness.check(cx.now, cx.config.peer_timeout, is_stalled) {
             Health::Alive => return,
-            Health::Quiet => return self.sender.ask_for_sign_of_life(cx),
+            Health::Quiet => return self.sender.keep_alive(cx),
             Health::Silent => OpError::PeerSilent(self.id),
-            Health::Deaf => OpError::Undeliverable(self.id),
+            Health::BlackHole => OpError::Undeliverable(self.id),
         };
         self.fail(error, memory, cx);
     }
 
     /// Ends every operation that depends on the peer, and drops its PDCs without a handshake.
     pub fn fail(&mut self, error: OpError, memory: &mut impl Memory, cx: &mut Context) {
-        self.liveness.rest();
+        self.liveness.stop();
         self.sender.fail(error, cx);
         self.rudi.iter_mut().for_each(|it| it.fail(|_| true, error, cx));
-        cx.inbox.fail_peer(self.id, error, memory, &mut cx.events);
+        cx.matcher.fail_peer(self.id, error, memory, &mut cx.events);
         self.receiver.close_all(memory, cx);
     }
 }

@@ -34,7 +34,7 @@ impl Fabric {
 pub(crate) struct Tuning {
     /// Bytes received that force an ACK.
     pub ack_trigger: u32,
-    /// How long an ACK that nobody asked for waits for data to ride with.
+    /// How long an ACK that nobody asked for waits for data to piggyback on.
     pub ack_delay: Nanos,
     /// The round trip assumed before the first sample.
     pub initial_rtt: Nanos,
@@ -69,7 +69,7 @@ impl Tuning {
         burst_time: 250 * MICROSECOND,
     };
 
-    /// Where hosts share processors, rounds are slow, and an ACK that missed its ride would slow them further.
+    /// Where hosts share processors, rounds are slow, and an ACK sent on its own would slow them further.
     pub fn follow_host_rtt(&mut self, rtt: Nanos) {
         self.ack_delay = (4 * rtt).clamp(Self::HOST.ack_delay, MILLISECOND);
     }
@@ -101,14 +101,14 @@ pub(crate) struct Sizes {
 
 impl Sizes {
     /// A socket buffer pays about this much for even the smallest datagram, so a host's credit does too.
-    const LEAST_CHARGE: u32 = 1024;
+    const MIN_CHARGE: u32 = 1024;
 
     pub fn new(config: &Config) -> Self {
         let request_headers = if config.congestion.has_credit() { 16 + 44 } else { 12 + 44 };
         Self {
             payload: config.payload_size,
             overhead: request_headers + NOMINAL_OVERHEAD,
-            least_charge: config.fabric.map_or(Self::LEAST_CHARGE, |_| 0),
+            least_charge: config.fabric.map_or(Self::MIN_CHARGE, |_| 0),
         }
     }
 

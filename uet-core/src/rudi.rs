@@ -4,15 +4,15 @@
 use crate::context::Context;
 use crate::pds::RttEstimate;
 use crate::profile::Sizes;
-use crate::ses::{Done, Fragment, Outgoing, Piece, Reply, data_header};
+use crate::ses::{Executed, Fragment, Outgoing, Reply, Segment, data_header};
 use crate::wire::{Headers, Nack, NackCode, Pds, ResponseFormat, ReturnCode, Rudi, Ses, SesResponse};
 use crate::{Arrival, Class, Memory, Nanos, OpError, OpId, PeerId, Placement, Transmit};
 use std::collections::{BTreeMap, VecDeque};
 
 /// With no congestion control, only so much is in flight as a stock socket holds.
-const MOST_IN_FLIGHT: u32 = 128 << 10;
-const MOST_PACKETS: u32 = 64;
-const LONGEST_BACKOFF: u32 = 8;
+const MAX_IN_FLIGHT: u32 = 128 << 10;
+const MAX_PACKETS: u32 = 64;
+const MAX_BACKOFF: u32 = 8;
 
 struct Operation {
     message: Outgoing,
@@ -57,7 +57,7 @@ impl RudiSender {
     }
 
     pub fn can_send(&self, cx: &Context) -> bool {
-        let has_room = self.packets.len() < (MOST_IN_FLIGHT / cx.sizes.payload).min(MOST_PACKETS) as usize;
+        let has_room = self.packets.len() < (MAX_IN_FLIGHT / cx.sizes.payload).min(MAX_PACKETS) as usize;
         // They are cut in order, so the last has something left if any has.
         self.packets.iter().any(|packet| packet.sent_at.is_none())
             || (has_room
@@ -88,8 +88,8 @@ impl RudiSender {
         (packet.sent_at, packet.transmissions) = (Some(cx.now), packet.transmissions.saturating_add(1));
         let rudi = Rudi { retx: packet.transmissions > 1, pkt_id: packet.id, ..Rudi::default() };
         *if rudi.retx { &mut cx.counters.retransmits } else { &mut cx.counters.data_packets } += 1;
-        let cut = self.operations.get(&packet.operation)?.message.cut(packet.fragment, &cx.config);
-        Some(cut.into_transmit(peer, entropy, Pds::Rudi(rudi)))
+        let built = self.operations.get(&packet.operation)?.message.build(packet.fragment, &cx.config);
+        Some(built.into_transmit(peer, entropy, Pds::Rudi(rudi)))
     }
 
     pub fn on_response(
@@ -137,9 +137,9 @@ impl RudiSender {
     fn due(&self, packet: &Packet) -> Option<Nanos> {
         Some(
             packet.sent_at?
-                + ((2 * self.rtt.patience()) << (packet.transmissions - 1).min(LONGEST_BACKOFF))
+                + ((2 * self.rtt.probe_timeout()) << (packet.transmissions - 1).min(MAX_BACKOFF))
                     .min(crate::SECOND / 4)
-                    .max(self.rtt.patience()),
+                    .max(self.rtt.probe_timeout()),
         )
     }
 
@@ -188,17 +188,17 @@ impl RudiSender {
 pub(crate) fn answer(
     arrival: &Arrival,
     request: Rudi,
-    piece: &Piece,
+    segment: &Segment,
     max_payload: u32,
     memory: &mut impl Memory,
     cx: &mut Context,
 ) {
     let pds = Pds::Rudi(Rudi { response: true, m: arrival.marked, ..request });
-    let verdict = |code| SesResponse { list: 0, ..Reply::verdict(piece.header, code).header };
-    let (response, payload) = match cx.regions.execute_idempotent(piece, max_payload, memory, &cx.config) {
-        Ok(Done::Read(span)) => (data_header(piece.header, span.len as u16), Some(span)),
+    let verdict = |code| SesResponse { list: 0, ..Reply::without_data(segment.header, code).header };
+    let (response, payload) = match cx.regions.execute_idempotent(segment, max_payload, memory, &cx.config) {
+        Ok(Executed::Read(span)) => (data_header(segment.header, span.len as u16), Some(span)),
         Ok(_) => {
-            (SesResponse { modified_length: piece.header.request_length, ..verdict(ReturnCode::OK) }, None)
+            (SesResponse { modified_length: segment.header.request_length, ..verdict(ReturnCode::OK) }, None)
         }
         Err(code) => (verdict(code), None),
     };

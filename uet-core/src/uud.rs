@@ -21,11 +21,11 @@ impl Datagrams {
     /// It completes as it leaves: the driver reads its payload before it looks for completions.
     pub fn transmit(&mut self, cx: &mut Context) -> Option<Transmit> {
         let mut message = self.0.pop_front()?;
-        let cut = message.cut(message.fragment(0, &mut Some(0), cx.sizes)?, &cx.config);
+        let built = message.build(message.fragment(0, &mut Some(0), cx.sizes)?, &cx.config);
         message.end(Ok(()), &mut cx.events);
         cx.counters.data_packets += 1;
         let entropy = (cx.counters.data_packets % u64::from(cx.config.entropies)) as u16;
-        Some(cut.into_transmit(message.envelope.peer, entropy, Pds::Uud))
+        Some(built.into_transmit(message.envelope.peer, entropy, Pds::Uud))
     }
 
     pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, cx: &mut Context) {

@@ -11,20 +11,20 @@ use crate::{Config, MILLISECOND, Nanos, PeerId};
 use std::collections::VecDeque;
 
 /// Credit that lies unused this long is given to others. Far longer than a scheduler's pause.
-const PATIENCE: Nanos = 100 * MILLISECOND;
+const IDLE_CREDIT_TIMEOUT: Nanos = 100 * MILLISECOND;
 /// Less than this is what rounding to units leaves behind.
 const NEGLIGIBLE: u64 = 1024;
 
 /// The PDC that an account belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Holder {
+pub(crate) struct AccountId {
     pub peer: PeerId,
     pub pdc: u16,
 }
 
 /// One sender's cumulative bytes. `consumed <= granted <= target`.
 pub(crate) struct Account {
-    holder: Holder,
+    holder: AccountId,
     target: u64,
     granted: u64,
     consumed: u64,
@@ -38,13 +38,13 @@ pub(crate) struct Account {
     /// No later grant would make up for the loss of a sender's last, so it goes again on the next packet's path.
     repeat: bool,
     /// Its credit was written off, and it gets no more until it is heard.
-    dormant: bool,
+    idle: bool,
     last_active: Nanos,
 }
 
 impl Account {
-    pub fn new(holder: Holder) -> Self {
-        let (asked, waiting, dormant) = (false, false, false);
+    pub fn new(holder: AccountId) -> Self {
+        let (asked, waiting, idle) = (false, false, false);
         Self {
             holder,
             target: 0,
@@ -55,7 +55,7 @@ impl Account {
             repeat: false,
             asked,
             waiting,
-            dormant,
+            idle,
             last_active: 0,
         }
     }
@@ -65,7 +65,7 @@ impl Account {
     }
 
     fn demand(&self) -> u64 {
-        if self.dormant { 0 } else { self.target - self.granted }
+        if self.idle { 0 } else { self.target - self.granted }
     }
 
     /// The value for the wire, which the sender is now taken to know.
@@ -75,7 +75,7 @@ impl Account {
     }
 
     pub fn deadline(&self) -> Option<Nanos> {
-        (self.unused() >= NEGLIGIBLE).then_some(self.last_active + PATIENCE)
+        (self.unused() >= NEGLIGIBLE).then_some(self.last_active + IDLE_CREDIT_TIMEOUT)
     }
 }
 
@@ -91,7 +91,7 @@ pub(crate) struct Grants {
     lent: u64,
     /// How many accounts have some.
     holders: u64,
-    waiting: VecDeque<Holder>,
+    waiting: VecDeque<AccountId>,
     pub pacer: Option<Pacer>,
 }
 
@@ -127,7 +127,7 @@ impl Grants {
         account.granted = account.granted.max(account.consumed);
         account.last_active = now;
         self.count(account);
-        self.enlist(account);
+        self.enqueue(account);
     }
 
     /// The sender has run dry.
@@ -137,7 +137,7 @@ impl Grants {
         }
         account.target = from_units(target, account.target);
         account.asked = true;
-        self.enlist(account);
+        self.enqueue(account);
     }
 
     pub fn on_timeout(&mut self, account: &mut Account, now: Nanos) {
@@ -146,7 +146,7 @@ impl Grants {
         }
         if account.asked || self.holders > 1 || self.waiting.iter().any(|&holder| holder != account.holder) {
             self.write_off(account);
-            account.dormant = true;
+            account.idle = true;
         }
         account.last_active = now;
     }
@@ -157,7 +157,7 @@ impl Grants {
     }
 
     /// The next account to serve, if there is credit to spare.
-    pub fn next_holder(&mut self, now: Nanos) -> Option<Holder> {
+    pub fn next_holder(&mut self, now: Nanos) -> Option<AccountId> {
         let has_credit =
             self.pacer.as_ref().map_or(self.size - self.lent >= self.quantum, |it| it.due() <= now);
         has_credit.then(|| self.waiting.pop_front()).flatten()
@@ -195,14 +195,14 @@ impl Grants {
 
     fn serve_paced(&mut self, account: &mut Account, now: Nanos) -> bool {
         let turn = account.demand().min(self.quantum);
-        // What it has taken already by speculation goes to the others.
-        let forgone =
+        // Bytes that the sender has already sent speculatively come off its turn, which leaves them to the others.
+        let already_used =
             if self.waiting.is_empty() { 0 } else { account.lead.clamp(0, turn as i64) as u64 / UNIT * UNIT };
         account.lead = (account.lead - turn as i64).clamp(-self.reach, self.reach);
-        account.granted += turn - forgone;
+        account.granted += turn - already_used;
         account.consumed = account.granted;
         account.repeat = account.demand() == 0 && turn < self.quantum;
-        self.pacer.iter_mut().for_each(|pacer| pacer.on_grant(now, turn - forgone));
+        self.pacer.iter_mut().for_each(|pacer| pacer.on_grant(now, turn - already_used));
         account.demand() > 0
     }
 
@@ -223,18 +223,19 @@ impl Grants {
         }
     }
 
-    /// The sender may stall unless it hears of its grant. One that has stalled is always this far behind.
+    /// The sender may stall unless it hears of its grant. A stalled sender has used all its
+    /// standing credit, so half of that is a safe threshold.
     pub fn must_announce(&self, account: &Account) -> bool {
         account.asked || 2 * (account.granted - account.announced) >= self.standing
     }
 
-    /// The grant is worth a ride with data.
+    /// The grant is large enough to piggyback on data.
     pub fn may_announce(&self, account: &Account) -> bool {
         account.asked || 4 * (account.granted - account.announced) >= self.standing
     }
 
-    fn enlist(&mut self, account: &mut Account) {
-        account.dormant = false;
+    fn enqueue(&mut self, account: &mut Account) {
+        account.idle = false;
         if !account.waiting && account.demand() >= if self.pacer.is_some() { 1 } else { NEGLIGIBLE } {
             account.waiting = true;
             self.waiting.push_back(account.holder);
@@ -251,7 +252,7 @@ mod tests {
     fn hungry(senders: u32) -> (Grants, Vec<Account>) {
         let mut pool =
             Grants::new(&Config { credit_pool: 64 * KIB, standing_credit: 8 * KIB, ..<_>::default() });
-        let account = |peer| Account::new(Holder { peer: PeerId(peer), pdc: 1 });
+        let account = |peer| Account::new(AccountId { peer: PeerId(peer), pdc: 1 });
         let mut accounts: Vec<_> = (0..senders).map(account).collect();
         accounts.iter_mut().for_each(|account| pool.on_packet(account, 0, KIB, to_units(1 << 20)));
         (pool, accounts)
@@ -276,9 +277,9 @@ mod tests {
     fn a_quiet_sender_loses_its_share_to_those_who_wait() {
         let (mut pool, mut accounts) = hungry(2);
         assert_eq!(unused_after_serving(&mut pool, &mut accounts, 0), [32, 32]);
-        pool.on_timeout(&mut accounts[0], PATIENCE);
-        pool.on_packet(&mut accounts[1], PATIENCE, 16 * KIB, to_units(1 << 20));
-        assert_eq!(unused_after_serving(&mut pool, &mut accounts, PATIENCE), [0, 64]);
+        pool.on_timeout(&mut accounts[0], IDLE_CREDIT_TIMEOUT);
+        pool.on_packet(&mut accounts[1], IDLE_CREDIT_TIMEOUT, 16 * KIB, to_units(1 << 20));
+        assert_eq!(unused_after_serving(&mut pool, &mut accounts, IDLE_CREDIT_TIMEOUT), [0, 64]);
     }
 
     #[test]

@@ -8,9 +8,9 @@ mod throttle;
 mod window;
 
 pub(crate) use credit::{Credit, Need};
-pub(crate) use fairness::{Intake, Share};
-pub(crate) use grants::{Account, Grants, Holder};
-pub(crate) use window::{Feedback, Loss, Nscc};
+pub(crate) use fairness::{ReceiveRate, SenderShare};
+pub(crate) use grants::{Account, AccountId, Grants};
+pub(crate) use window::{AckEvent, LossEvent, Nscc};
 
 /// Cumulative byte counts travel in these units, in 24 bits.
 const UNIT: u64 = 256;

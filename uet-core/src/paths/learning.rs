@@ -4,7 +4,7 @@
 //! path is fed at the rate it drains. When there is none to reuse, the values are taken in turn. A
 //! quick delivery earns more than one reuse and a slow one less, which evens out queues before they mark.
 
-use super::News;
+use super::PathFeedback;
 use super::rotation::Rotation;
 use crate::Nanos;
 use std::collections::VecDeque;
@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 const MAX_RECYCLED: usize = 16;
 /// One choice in this many explores anyway, or an idle path would never be found.
 const EXPLORE_EVERY: u32 = 256;
-/// The reuses lost for each round trip of lateness, and won for each of earliness. More would oscillate.
+/// The reuses lost for each round trip later than average, and won for each one earlier. More would oscillate.
 const LATE_COST: f32 = 1.2;
 const EARLY_GAIN: f32 = 0.8;
 const MARK_COST: f32 = 0.1;
@@ -35,7 +35,7 @@ impl Learning {
     pub fn choose(&mut self, now: Nanos) -> u16 {
         self.choices = self.choices.wrapping_add(1);
         while let Some(&(entropy, _)) = self.recycled.front() {
-            if self.rotation.is_resting(entropy, now) {
+            if self.rotation.is_backed_off(entropy, now) {
                 self.recycled.pop_front();
             } else if self.choices.is_multiple_of(EXPLORE_EVERY) {
                 break;
@@ -46,7 +46,7 @@ impl Learning {
         self.rotation.step(now)
     }
 
-    /// A burst left. An exploring one also uses up the oldest good news, which would else go stale.
+    /// A burst left. An exploring one also uses up the oldest recycled value, which would else go stale.
     pub fn spend(&mut self, packets: u16) {
         if let Some((_, left)) = self.recycled.front_mut() {
             *left = left.saturating_sub(packets);
@@ -56,12 +56,12 @@ impl Learning {
         }
     }
 
-    pub fn learn(&mut self, entropy: u16, news: News, now: Nanos, rtt: Nanos) {
-        self.rotation.learn(entropy, news, now, rtt);
-        match news {
-            News::Clean => self.recycle(entropy),
-            News::Timed { lateness, marked } => {
-                let cost = lateness * if lateness > 0.0 { LATE_COST } else { EARLY_GAIN }
+    pub fn learn(&mut self, entropy: u16, feedback: PathFeedback, now: Nanos, rtt: Nanos) {
+        self.rotation.learn(entropy, feedback, now, rtt);
+        match feedback {
+            PathFeedback::Clean => self.recycle(entropy),
+            PathFeedback::Timed { relative_delay, marked } => {
+                let cost = relative_delay * if relative_delay > 0.0 { LATE_COST } else { EARLY_GAIN }
                     + if marked { MARK_COST } else { 0.0 };
                 self.carry += (1.0 - cost).clamp(0.0, 2.0);
                 while self.carry >= 1.0 {
@@ -69,7 +69,7 @@ impl Learning {
                     self.recycle(entropy);
                 }
             }
-            News::Congested | News::Trimmed | News::Lost => {}
+            PathFeedback::Congested | PathFeedback::Trimmed | PathFeedback::Lost => {}
         }
     }
 
@@ -102,16 +102,18 @@ mod tests {
     #[test]
     fn a_clean_value_is_reused_once_for_each_delivery_unless_it_rests() {
         let mut paths = Learning::new(Rotation::new(8, 0));
-        [5, 5, 6, 7].into_iter().for_each(|entropy| paths.learn(entropy, News::Clean, 0, 100));
-        paths.learn(6, News::Congested, 0, 100);
+        [5, 5, 6, 7].into_iter().for_each(|entropy| paths.learn(entropy, PathFeedback::Clean, 0, 100));
+        paths.learn(6, PathFeedback::Congested, 0, 100);
         assert_eq!(send(&mut paths, 5), [5, 5, 7, 1, 2]);
     }
 
     #[test]
     fn a_quick_value_gains_traffic_from_a_slow_one() {
         let mut paths = Learning::new(Rotation::new(100, 0));
-        for (entropy, lateness) in [(50, -0.5), (60, 0.5)] {
-            (0..10).for_each(|_| paths.learn(entropy, News::Timed { lateness, marked: false }, 0, 100));
+        for (entropy, relative_delay) in [(50, -0.5), (60, 0.5)] {
+            (0..10).for_each(|_| {
+                paths.learn(entropy, PathFeedback::Timed { relative_delay, marked: false }, 0, 100)
+            });
         }
         assert_eq!(send(&mut paths, 19), [&[50; 14][..], &[60; 4], &[1]].concat());
     }

@@ -13,11 +13,11 @@ use shares::Shares;
 
 /// What became of a packet, as far as its path is concerned.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum News {
+pub(crate) enum PathFeedback {
     Clean,
     /// It arrived, this many round trips later than the average packet does, or earlier if negative.
     Timed {
-        lateness: f32,
+        relative_delay: f32,
         marked: bool,
     },
     /// It was marked, or much later than the others.
@@ -61,7 +61,7 @@ impl Paths {
     pub fn choose(&mut self, now: Nanos, is_tail: bool) -> u16 {
         match &mut self.policy {
             Policy::Learning(policy)
-                if is_tail && self.is_proven && !policy.rotation.is_resting(self.proven, now) =>
+                if is_tail && self.is_proven && !policy.rotation.is_backed_off(self.proven, now) =>
             {
                 self.proven
             }
@@ -103,14 +103,14 @@ impl Paths {
         (self.proven, self.is_proven) = (entropy, true);
     }
 
-    pub fn learn(&mut self, entropy: u16, news: News, now: Nanos, rtt: Nanos) {
-        let is_clean = matches!(news, News::Clean | News::Timed { marked: false, .. });
+    pub fn learn(&mut self, entropy: u16, feedback: PathFeedback, now: Nanos, rtt: Nanos) {
+        let is_clean = matches!(feedback, PathFeedback::Clean | PathFeedback::Timed { marked: false, .. });
         match &mut self.policy {
-            Policy::Learning(policy) => policy.learn(entropy, news, now, rtt),
-            Policy::Shares(policy) => policy.learn(entropy, news, now, rtt),
+            Policy::Learning(policy) => policy.learn(entropy, feedback, now, rtt),
+            Policy::Shares(policy) => policy.learn(entropy, feedback, now, rtt),
             Policy::Bitmap(policy) if !is_clean => policy.flag(entropy),
             Policy::Reps(policy) if is_clean => policy.recycle(entropy),
-            Policy::Reps(policy) if news == News::Lost => policy.freeze(now, rtt),
+            Policy::Reps(policy) if feedback == PathFeedback::Lost => policy.freeze(now, rtt),
             _ => {}
         }
     }

@@ -4,21 +4,21 @@
 //! leave others idle. Instead the values are taken in turn, each for its share of bursts, which
 //! shrinks while its packets are later than the average and grows while they are earlier.
 
-use super::News;
+use super::PathFeedback;
 use super::rotation::Rotation;
 use crate::Nanos;
 
-/// The part of its share that a burst loses for each round trip of lateness. More would oscillate.
+/// The part of its share that a burst loses for each round trip by which it is later than average. More would oscillate.
 const GAIN: f32 = 0.1;
-/// Shares drift towards 1 as if by up to this much lateness.
+/// Shares drift towards 1 as if by up to this much relative delay.
 const ALLOWANCE: f32 = 0.03;
-const MARK_LATENESS: f32 = 0.5;
+const MARK_DELAY: f32 = 0.5;
 /// Enough to notice that a path has improved.
-const LEAST_SHARE: f32 = 1.0 / 16.0;
-const MOST_SHARE: f32 = 4.0;
-const MOST_SKIPS: usize = 64;
+const MIN_SHARE: f32 = 1.0 / 16.0;
+const MAX_SHARE: f32 = 4.0;
+const MAX_SKIPS: usize = 64;
 /// Small packets keep to one value for this many bytes, as a socket that was just used is cheaper.
-const LEAST_TURN: usize = 1024;
+const MIN_TURN: usize = 1024;
 
 #[derive(Clone, Copy)]
 struct Share {
@@ -48,18 +48,18 @@ impl Shares {
             shares: Vec::new(),
             burst: 1.0,
             current: 0,
-            carried: LEAST_TURN,
+            carried: MIN_TURN,
             largest: 1.0,
             steps: 0,
         }
     }
 
     pub fn choose(&mut self, now: Nanos) -> u16 {
-        if self.carried < LEAST_TURN && !self.rotation.is_resting(self.current, now) {
+        if self.carried < MIN_TURN && !self.rotation.is_backed_off(self.current, now) {
             return self.current;
         }
         self.carried = 0;
-        for _ in 0..MOST_SKIPS {
+        for _ in 0..MAX_SKIPS {
             self.current = self.rotation.step(now);
             self.steps += 1;
             if self.steps >= self.rotation.count {
@@ -81,17 +81,17 @@ impl Shares {
         self.carried += bytes;
     }
 
-    pub fn learn(&mut self, entropy: u16, news: News, now: Nanos, rtt: Nanos) {
-        self.rotation.learn(entropy, news, now, rtt);
-        let lateness = match news {
-            News::Clean => 0.0,
-            News::Timed { lateness, marked } => {
-                lateness.clamp(-1.0, 1.0) + if marked { MARK_LATENESS } else { 0.0 }
+    pub fn learn(&mut self, entropy: u16, feedback: PathFeedback, now: Nanos, rtt: Nanos) {
+        self.rotation.learn(entropy, feedback, now, rtt);
+        let relative_delay = match feedback {
+            PathFeedback::Clean => 0.0,
+            PathFeedback::Timed { relative_delay, marked } => {
+                relative_delay.clamp(-1.0, 1.0) + if marked { MARK_DELAY } else { 0.0 }
             }
-            News::Congested | News::Trimmed => MARK_LATENESS,
-            News::Lost => return,
+            PathFeedback::Congested | PathFeedback::Trimmed => MARK_DELAY,
+            PathFeedback::Lost => return,
         };
-        if lateness.abs() > ALLOWANCE && self.shares.is_empty() {
+        if relative_delay.abs() > ALLOWANCE && self.shares.is_empty() {
             // Out of step, or equal shares would all skip the same round.
             self.shares = (0..self.rotation.count)
                 .map(|it| Share { size: 1.0, owed: (f32::from(it) * 0.618).fract() })
@@ -99,8 +99,8 @@ impl Shares {
         }
         if let Some(share) = self.shares.get_mut(usize::from(entropy)) {
             let drift = ALLOWANCE * (share.size - 1.0) / (share.size + 1.0);
-            share.size =
-                (share.size * (1.0 - GAIN * (lateness + drift) / self.burst)).clamp(LEAST_SHARE, MOST_SHARE);
+            share.size = (share.size * (1.0 - GAIN * (relative_delay + drift) / self.burst))
+                .clamp(MIN_SHARE, MAX_SHARE);
         }
     }
 }
@@ -109,13 +109,18 @@ impl Shares {
 mod tests {
     use super::*;
 
-    /// Each value's count of 400 packets, which are as late as `lateness` says of it.
-    fn run(paths: &mut Shares, lateness: [f32; 4]) -> [u32; 4] {
+    /// Each value's count of 400 packets, which are as late as `relative_delay` says of it.
+    fn run(paths: &mut Shares, relative_delay: [f32; 4]) -> [u32; 4] {
         let mut counts = [0; 4];
         for _ in 0..400 {
             let entropy = usize::from(paths.choose(0));
-            paths.spend(1, LEAST_TURN);
-            paths.learn(entropy as u16, News::Timed { lateness: lateness[entropy], marked: false }, 0, 100);
+            paths.spend(1, MIN_TURN);
+            paths.learn(
+                entropy as u16,
+                PathFeedback::Timed { relative_delay: relative_delay[entropy], marked: false },
+                0,
+                100,
+            );
             counts[entropy] += 1;
         }
         counts
@@ -127,7 +132,7 @@ mod tests {
         let mut send = |is_lost| {
             let entropy = paths.choose(0);
             paths.spend(1, 400);
-            paths.learn(entropy, if is_lost { News::Lost } else { News::Clean }, 0, 100);
+            paths.learn(entropy, if is_lost { PathFeedback::Lost } else { PathFeedback::Clean }, 0, 100);
             entropy
         };
         assert_eq!([false, false, false, true, false].map(&mut send), [1, 1, 1, 2, 3]);

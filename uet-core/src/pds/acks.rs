@@ -5,7 +5,7 @@ use crate::profile::Tuning;
 use crate::wire::Psn;
 
 /// The least that a packet counts towards the trigger.
-const LEAST_COUNTED: u32 = 1024;
+const MIN_COUNTED: u32 = 1024;
 
 /// The packet that an ACK answers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,11 +24,11 @@ pub(crate) struct Trigger {
 pub(crate) struct AckState {
     pub trigger: Trigger,
     urgent: bool,
-    /// When the ACK that is owed stops waiting for a ride.
+    /// When the ACK that is owed stops waiting for data to piggyback on.
     deadline: Option<Nanos>,
     bytes: u32,
     /// The lowest and highest arrivals not yet reported.
-    news: Option<(Psn, Psn)>,
+    unreported: Option<(Psn, Psn)>,
     /// The blocks of 64 PSNs that they lie in, modulo 64.
     blocks: u64,
     /// The first and last packet that asked for an ACK and still has a hole before it.
@@ -46,7 +46,7 @@ impl AckState {
         if !(self.is_owed() && self.trigger.marked) || trigger.marked {
             self.trigger = trigger;
         }
-        self.bytes = self.bytes.saturating_add(size.max(LEAST_COUNTED));
+        self.bytes = self.bytes.saturating_add(size.max(MIN_COUNTED));
         self.urgent |= urgent || trigger.marked || trigger.retx || self.bytes >= tuning.ack_trigger;
         self.deadline = self.deadline.or(trigger.arrived.map(|at| at + tuning.ack_delay));
         self.note(trigger.psn);
@@ -72,7 +72,7 @@ impl AckState {
     }
 
     fn note(&mut self, psn: Psn) {
-        self.news = Some(widen(self.news, psn));
+        self.unreported = Some(widen(self.unreported, psn));
     }
 
     pub fn hurry(&mut self) {
@@ -91,8 +91,9 @@ impl AckState {
         self.urgent || self.deadline.is_some()
     }
 
-    /// A rider makes a send dearer, so a small debt waits until half of its time is gone.
-    pub fn is_worth_a_ride(&self, now: Nanos, tuning: &Tuning) -> bool {
+    /// A piggybacked ACK makes the burst's system call slower, so an ACK that covers few bytes is not
+    /// added until half of its delay has passed.
+    pub fn is_worth_piggybacking(&self, now: Nanos, tuning: &Tuning) -> bool {
         self.urgent
             || self.deadline.is_some_and(|deadline| {
                 self.bytes >= tuning.ack_trigger / 4 || deadline <= now + tuning.ack_delay / 2
@@ -103,17 +104,17 @@ impl AckState {
         self.deadline.filter(|_| !self.urgent)
     }
 
-    /// The SACK base of the next ACK. The debt is paid once every arrival has been covered.
+    /// The SACK base of the next ACK. ACKs stay owed until every arrival has been covered.
     pub fn take(&mut self, cack: Psn) -> Psn {
         let first = cack.plus(1);
         let later = |a: Psn, b: Psn| if a.since(b) > 0 { a } else { b };
-        let (low, high) = self.news.unwrap_or((first, first));
+        let (low, high) = self.unreported.unwrap_or((first, first));
         let mut low = later(low, first);
         while high.since(low) >= 64 {
             let (base, in_use) = (low, self.blocks >> (low.0 / 64 % 64) & 1 == 1);
             low = Psn(low.0 | 63).plus(1);
             if in_use {
-                (self.news, self.urgent) = (Some((low, high)), true);
+                (self.unreported, self.urgent) = (Some((low, high)), true);
                 return base;
             }
         }

@@ -1,41 +1,41 @@
-//! Telling lost packets from late ones, without trimming.
+//! Telling lost packets from late ones without trimming: RACK (RFC 8985), adapted to spraying.
 //!
 //! A gap is not a loss when packets are sprayed, and neither is silence, which may be a pause. A
-//! packet is lost only when the target reports it missing while holding a witness: a packet sent
-//! after it on the same path, or on any path and later than the paths' spread explains.
+//! packet is lost only when the target reports it missing and has a packet that was sent after it:
+//! on the same path, or on any path and later by more than the reordering window.
 
-use super::{Cause, Report, RttEstimate, SendWindow, Sent, State};
+use super::{AckReport, Cause, RttEstimate, SendWindow, Sent, State};
 use crate::Nanos;
 
-/// How many round trips a wrong verdict makes us cautious for.
+/// How many round trips the reordering window stays wider after a spurious loss.
 const CAUTIOUS_RTTS: u64 = 128;
 
 /// A transmission that is known to have reached the target.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Witness {
+pub(crate) struct Delivered {
     pub at: Nanos,
     pub order: u64,
     pub entropy: u16,
 }
 
-impl From<&Sent> for Witness {
+impl From<&Sent> for Delivered {
     fn from(sent: &Sent) -> Self {
         Self { at: sent.at, order: sent.order, entropy: sent.entropy }
     }
 }
 
-/// The latest witness overall, and the latest on each path, in a small direct-mapped table.
-struct Witnesses {
+/// The most recently sent packet that was delivered: overall, and on each path in a small direct-mapped table.
+struct NewestDelivered {
     latest: Nanos,
     by_path: [(u16, u64); 32],
 }
 
-impl Witnesses {
-    fn add(&mut self, witness: Witness) {
-        self.latest = self.latest.max(witness.at);
-        let slot = &mut self.by_path[usize::from(witness.entropy) % 32];
-        if slot.0 != witness.entropy || slot.1 < witness.order {
-            *slot = (witness.entropy, witness.order);
+impl NewestDelivered {
+    fn add(&mut self, delivered: Delivered) {
+        self.latest = self.latest.max(delivered.at);
+        let slot = &mut self.by_path[usize::from(delivered.entropy) % 32];
+        if slot.0 != delivered.entropy || slot.1 < delivered.order {
+            *slot = (delivered.entropy, delivered.order);
         }
     }
 
@@ -47,15 +47,15 @@ impl Witnesses {
 
 #[derive(Default)]
 pub(crate) struct LossDetector {
-    /// Until then, paths are not trusted to keep order and the spread is widened.
+    /// Until then, paths are not trusted to keep order and the reordering window is wider.
     cautious_until: Nanos,
     widening: u64,
-    least_spread: Nanos,
+    min_reordering_window: Nanos,
 }
 
 impl LossDetector {
-    pub fn new(least_spread: Nanos) -> Self {
-        Self { least_spread, ..Self::default() }
+    pub fn new(min_reordering_window: Nanos) -> Self {
+        Self { min_reordering_window, ..Self::default() }
     }
 
     /// A packet that was declared lost has arrived.
@@ -69,21 +69,22 @@ impl LossDetector {
         &self,
         now: Nanos,
         window: &mut SendWindow,
-        report: &Report,
-        cause: Option<Witness>,
+        report: &AckReport,
+        cause: Option<Delivered>,
         rtt: &RttEstimate,
         mut lost: impl FnMut(&Sent, u64),
     ) {
         let first = window.first();
         let Some(front) = window.get(first).filter(|_| report.cack.plus(1) == first) else { return };
-        // With no hole, only something sent after the oldest packet could testify against any.
-        if window.arrived() == 0 && cause.is_none_or(|witness| witness.order <= front.order) {
+        // With no hole, only something sent after the oldest packet could show that any is lost.
+        if window.arrived() == 0 && cause.is_none_or(|delivered| delivered.order <= front.order) {
             return;
         }
         let cautious = now < self.cautious_until;
-        let spread = rtt.spread().max(self.least_spread) * if cautious { self.widening } else { 1 };
-        let mut witnesses = Witnesses { latest: 0, by_path: [(0, 0); 32] };
-        cause.into_iter().for_each(|witness| witnesses.add(witness));
+        let reordering_window = rtt.reordering_window().max(self.min_reordering_window)
+            * if cautious { self.widening } else { 1 };
+        let mut newest = NewestDelivered { latest: 0, by_path: [(0, 0); 32] };
+        cause.into_iter().for_each(|delivered| newest.add(delivered));
 
         // If the target holds as many as we know of, it lacks all the rest. Otherwise ACKs were
         // lost, and this one speaks only for its bitmap and for the first hole.
@@ -96,10 +97,10 @@ impl LossDetector {
         for psn in covered.rev().chain([0]).map(|index| first.plus(index)) {
             let Some(sent) = window.get(psn) else { continue };
             if sent.has_arrived() && sent.transmissions == 1 {
-                witnesses.add(sent.into());
+                newest.add(sent.into());
             } else if sent.state == State::InFlight
-                && (witnesses.latest > sent.at + spread
-                    || (!cautious && witnesses.overtook_on_its_path(sent)))
+                && (newest.latest > sent.at + reordering_window
+                    || (!cautious && newest.overtook_on_its_path(sent)))
                 && let Some(sent) = window.lose(psn, Cause::Inference)
             {
                 lost(&sent, window.in_flight());
@@ -118,11 +119,11 @@ mod tests {
         RttEstimate::new(&Tuning { initial_rtt: 1000, jitter: 0, ..Tuning::HOST })
     }
 
-    /// The send order, from 1, of the packets that this selective ACK condemns. The spread is 1000.
+    /// The send order, from 1, of the packets that this selective ACK shows to be lost. The reordering window is 1000.
     fn verdicts(detector: &LossDetector, packets: &[(Nanos, u16)], sack: (i32, u64), held: u16) -> Vec<u64> {
         let mut window = window_of(packets);
         let sack = Some((START.plus(sack.0), sack.1));
-        let report = Report { cack: START.plus(-1), sack, out_of_order: Some(held), ..<_>::default() };
+        let report = AckReport { cack: START.plus(-1), sack, out_of_order: Some(held), ..<_>::default() };
         window.acknowledge(&report, |_| {});
         let mut lost = Vec::new();
         detector.inspect(0, &mut window, &report, None, &rtt(), |sent, _| lost.push(sent.order));

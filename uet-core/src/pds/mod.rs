@@ -1,4 +1,7 @@
-//! Packet delivery: numbering, acknowledging and recovering packets, knowing nothing of messages.
+//! The parts of the packet delivery sublayer (PDS): numbering, acknowledging and recovering packets.
+//!
+//! The state machines that use them are `sender` (initiators), `receiver` (targets), `rudi` and `uud`.
+//! The windows store a packet's SES fragment or response for those, but never look inside it.
 
 mod acks;
 mod closed;
@@ -11,12 +14,12 @@ mod send_window;
 
 pub(crate) use acks::{AckState, Trigger};
 pub(crate) use closed::ClosedPdcs;
-pub(crate) use loss::{LossDetector, Witness};
-pub(crate) use probe::Prober;
+pub(crate) use loss::{Delivered, LossDetector};
+pub(crate) use probe::ProbeTimer;
 pub(crate) use random_start::PendingStarts;
 pub(crate) use receive_window::{PSN_RANGE, ReceiveWindow, Seen};
 pub(crate) use rtt::RttEstimate;
-pub(crate) use send_window::{Cause, Content, Progress, Report, SendWindow, Sent, State};
+pub(crate) use send_window::{AckEffect, AckReport, Cause, Content, SendWindow, Sent, State};
 
 /// Our targets have the PDC ids from here up, and our initiators those below, so that an id names either direction of one PDC.
 pub(crate) const TARGET_IDS: u16 = 1 << 15;

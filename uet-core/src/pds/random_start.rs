@@ -3,7 +3,7 @@
 use crate::wire::Psn;
 use crate::{Nanos, SECOND};
 
-const MOST_PENDING: usize = 16;
+const MAX_PENDING: usize = 16;
 const LIFETIME: Nanos = 5 * SECOND;
 
 /// The initiator's id of each PDC that may open, its first PSN, and when that was chosen.
@@ -21,7 +21,7 @@ impl PendingStarts {
             }
             Some(index) => Err(self.0[index].1),
             None => {
-                self.0.drain(..self.0.len().saturating_sub(MOST_PENDING - 1));
+                self.0.drain(..self.0.len().saturating_sub(MAX_PENDING - 1));
                 // Far enough that the answers to the old numbers cannot be taken for the new.
                 let start = Psn(start.0.wrapping_add(random.clamp(1 << 16, u32::MAX - (1 << 16))));
                 self.0.push((id, start, now));
@@ -44,6 +44,6 @@ mod tests {
         let again = pending.admit(1, chosen, 0, 80).unwrap_err();
         assert!(again != chosen && pending.admit(1, again, LIFETIME, u32::MAX).is_err());
         (0..1000).for_each(|id| _ = pending.admit(id, Psn(0), LIFETIME, 0));
-        assert_eq!(pending.0.len(), MOST_PENDING);
+        assert_eq!(pending.0.len(), MAX_PENDING);
     }
 }

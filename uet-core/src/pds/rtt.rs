@@ -19,7 +19,7 @@ impl RttEstimate {
     pub fn sample(&mut self, rtt: Nanos) {
         if std::mem::replace(&mut self.sampled, true) {
             // A paused peer must not slow recovery for many round trips afterwards.
-            let rtt = rtt.min(4 * self.patience()).min(10 * SECOND);
+            let rtt = rtt.min(4 * self.probe_timeout()).min(10 * SECOND);
             self.variation = (3 * self.variation + self.smoothed.abs_diff(rtt)) / 4;
             self.smoothed = (7 * self.smoothed + rtt) / 8;
         } else {
@@ -37,7 +37,7 @@ impl RttEstimate {
     }
 
     /// How much later than its successors a packet may arrive, having taken a slower path.
-    pub fn spread(&self) -> Nanos {
+    pub fn reordering_window(&self) -> Nanos {
         self.margin(4)
     }
 
@@ -45,8 +45,8 @@ impl RttEstimate {
         (variations * self.variation).max(self.smoothed / 4).max(self.jitter)
     }
 
-    /// How long an answer may take before it is worth asking again.
-    pub fn patience(&self) -> Nanos {
+    /// The probe timeout (PTO): how long an ACK may take before a probe asks for it.
+    pub fn probe_timeout(&self) -> Nanos {
         self.smoothed + self.margin(self.probe_margin)
     }
 }
@@ -59,9 +59,9 @@ mod tests {
     fn the_spread_covers_unequal_paths_and_a_pause_is_soon_forgotten() {
         let mut rtt = RttEstimate::new(&Tuning { initial_rtt: 5000, jitter: 10, ..Tuning::HOST });
         (0..100).for_each(|turn| rtt.sample(if turn % 2 == 0 { 100 } else { 900 }));
-        assert!(rtt.spread() > 800);
+        assert!(rtt.reordering_window() > 800);
         rtt.sample(SECOND);
         (0..40).for_each(|_| rtt.sample(100));
-        assert!(rtt.patience() < 200, "{}", rtt.patience());
+        assert!(rtt.probe_timeout() < 200, "{}", rtt.probe_timeout());
     }
 }

@@ -63,7 +63,7 @@ impl Sent {
 
 /// What an ACK says about delivery.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Report {
+pub(crate) struct AckReport {
     pub cack: Psn,
     /// The packet that caused it, unless a probe did.
     pub trigger: Option<Psn>,
@@ -74,7 +74,7 @@ pub(crate) struct Report {
     pub mpr: Option<u8>,
 }
 
-impl Report {
+impl AckReport {
     pub fn new(ack: &Ack, answers: bool) -> Self {
         let selective = ack.format != AckFormat::Plain;
         Self {
@@ -89,7 +89,7 @@ impl Report {
 }
 
 /// What an ACK changed for one packet, which is shown as it was before.
-pub(crate) enum Progress<'a> {
+pub(crate) enum AckEffect<'a> {
     Arrived(&'a Sent),
     /// `explicit`: by the ACK's own response, rather than by an implied success.
     Answered {
@@ -111,7 +111,7 @@ pub(crate) struct SendWindow {
     /// How many records are waiting, and their bytes.
     waiting: usize,
     waiting_bytes: u64,
-    /// Waiting packets, oldest verdict first. The first is always still waiting.
+    /// Waiting packets, in the order they were queued. The first is always still waiting.
     queue: VecDeque<Psn>,
     orders: u64,
 }
@@ -264,14 +264,14 @@ impl SendWindow {
     }
 
     /// An ACK may be old, but cannot know of packets that were never sent.
-    pub fn is_plausible(&self, report: &Report) -> bool {
+    pub fn is_plausible(&self, report: &AckReport) -> bool {
         let was_sent =
             |psn: Psn| psn.since(self.first) < 0 || self.get(psn).is_some_and(|it| it.transmissions > 0);
         was_sent(report.cack) && report.trigger.is_none_or(was_sent)
     }
 
-    /// Applies a plausible ACK. Returns whether it held any news.
-    pub fn acknowledge(&mut self, report: &Report, mut tell: impl FnMut(Progress)) -> bool {
+    /// Applies a plausible ACK. Returns whether it acknowledged anything new.
+    pub fn acknowledge(&mut self, report: &AckReport, mut tell: impl FnMut(AckEffect)) -> bool {
         let before = (self.first, self.arrived, self.cleared);
         // The explicit response comes first, or the cumulative ACK would imply success in its place.
         if let Some(index) = report.trigger.and_then(|psn| self.index(psn)).filter(|_| report.answers) {
@@ -306,12 +306,12 @@ impl SendWindow {
         before != (self.first, self.arrived, self.cleared)
     }
 
-    fn arrive(&mut self, index: usize, tell: &mut impl FnMut(Progress)) {
+    fn arrive(&mut self, index: usize, tell: &mut impl FnMut(AckEffect)) {
         let sent = &mut self.records[index];
         if sent.has_arrived() {
             return;
         }
-        tell(Progress::Arrived(sent));
+        tell(AckEffect::Arrived(sent));
         if sent.state == State::InFlight {
             self.in_flight -= u64::from(sent.size);
         } else {
@@ -322,12 +322,12 @@ impl SendWindow {
         self.arrived += 1;
     }
 
-    fn answer(&mut self, index: usize, explicit: bool, tell: &mut impl FnMut(Progress)) {
+    fn answer(&mut self, index: usize, explicit: bool, tell: &mut impl FnMut(AckEffect)) {
         self.arrive(index, tell);
         let sent = &mut self.records[index];
         if sent.state != State::Answered {
             sent.state = State::Answered;
-            tell(Progress::Answered { content: sent.content, explicit });
+            tell(AckEffect::Answered { content: sent.content, explicit });
         }
     }
 
@@ -356,10 +356,10 @@ pub(super) mod tests {
         window
     }
 
-    fn answers(window: &mut SendWindow, report: Report) -> Vec<bool> {
+    fn answers(window: &mut SendWindow, report: AckReport) -> Vec<bool> {
         let mut answers = Vec::new();
         window.acknowledge(&report, |progress| {
-            if let Progress::Answered { explicit, .. } = progress {
+            if let AckEffect::Answered { explicit, .. } = progress {
                 answers.push(explicit);
             }
         });
@@ -369,7 +369,7 @@ pub(super) mod tests {
     #[test]
     fn a_selective_ack_frees_the_flight_but_answers_nothing() {
         let mut window = window_of(&[(0, 0); 4]);
-        let report = Report { cack: START, sack: Some((START.plus(2), 0b11)), ..<_>::default() };
+        let report = AckReport { cack: START, sack: Some((START.plus(2), 0b11)), ..<_>::default() };
         assert_eq!(answers(&mut window, report), [false]);
         assert_eq!((window.in_flight(), window.arrived(), window.clear_psn()), (100, 2, START));
     }
@@ -377,10 +377,10 @@ pub(super) mod tests {
     #[test]
     fn the_explicit_response_comes_first_and_once() {
         let mut window = window_of(&[(0, 0); 3]);
-        let report = Report { cack: START, trigger: Some(START.plus(1)), answers: true, ..<_>::default() };
+        let report = AckReport { cack: START, trigger: Some(START.plus(1)), answers: true, ..<_>::default() };
         assert_eq!(answers(&mut window, report), [true, false]);
         assert_eq!(window.clear_psn(), START.plus(1));
-        assert_eq!(answers(&mut window, Report { cack: START.plus(2), ..report }), [false]);
+        assert_eq!(answers(&mut window, AckReport { cack: START.plus(2), ..report }), [false]);
         assert!(window.is_empty());
     }
 
@@ -389,16 +389,16 @@ pub(super) mod tests {
         let mut window = window_of(&[(0, 0); 2]);
         window.lose(START, Cause::Inference);
         assert!(window.has_waiting() && window.lose(START, Cause::Nack).is_none());
-        answers(&mut window, Report { cack: START, ..<_>::default() });
+        answers(&mut window, AckReport { cack: START, ..<_>::default() });
         assert!(!window.has_waiting() && window.in_flight() == 100);
     }
 
     #[test]
     fn an_ack_of_the_unsent_is_implausible() {
         let window = window_of(&[(0, 0); 2]);
-        assert!(window.is_plausible(&Report { cack: START.plus(-9), ..<_>::default() }));
-        assert!(!window.is_plausible(&Report { cack: START.plus(2), ..<_>::default() }));
-        assert!(!window.is_plausible(&Report {
+        assert!(window.is_plausible(&AckReport { cack: START.plus(-9), ..<_>::default() }));
+        assert!(!window.is_plausible(&AckReport { cack: START.plus(2), ..<_>::default() }));
+        assert!(!window.is_plausible(&AckReport {
             cack: START,
             trigger: Some(START.plus(2)),
             ..<_>::default()

@@ -5,11 +5,11 @@ mod target;
 use crate::congestion::Account;
 use crate::context::Context;
 use crate::pds::{ClosedPdcs, PendingStarts, TARGET_IDS};
-use crate::sender::{Pdc, Sender};
-use crate::ses::Piece;
+use crate::sender::{PdcInfo, Sender};
+use crate::ses::Segment;
 use crate::wire::{Control, ControlType, Nack, NackCode, PdcIds, Pds, Psn, Request, Ses, SesResponse};
 use crate::{Arrival, MILLISECOND, Memory, Nanos, Transmit, earliest};
-use target::Target;
+use target::TargetPdc;
 
 const MAX_PDCS: usize = 16;
 /// How often a closing endpoint repeats its request that initiators close.
@@ -17,7 +17,7 @@ const CLOSE_REMINDER: Nanos = 5 * MILLISECOND;
 
 #[derive(Default)]
 pub(crate) struct Receiver {
-    targets: Vec<Target>,
+    targets: Vec<TargetPdc>,
     closed: ClosedPdcs,
     pending: PendingStarts,
     next_reminder: Nanos,
@@ -33,8 +33,8 @@ enum Miss {
 
 /// What a request carries.
 #[derive(Clone, Copy)]
-pub(crate) enum Cargo<'a> {
-    Request(&'a Piece<'a>),
+pub(crate) enum Payload<'a> {
+    Request(&'a Segment<'a>),
     ReadData(&'a SesResponse, &'a [u8]),
 }
 
@@ -45,14 +45,14 @@ impl Receiver {
     pub fn on_request(
         &mut self,
         arrival: &Arrival,
-        packet: (&Request, Cargo, u32),
+        packet: (&Request, Payload, u32),
         sender: &mut Sender,
         memory: &mut impl Memory,
         cx: &mut Context,
     ) {
         let request = packet.0;
         self.open_return(arrival, &request.ids, sender);
-        let mode = matches!(packet.1, Cargo::Request(_)).then_some(request.ordered);
+        let mode = matches!(packet.1, Payload::Request(_)).then_some(request.ordered);
         let executed =
             self.find_or_open(arrival, request.psn, &request.ids, mode, memory, cx).and_then(|index| {
                 let target = &mut self.targets[index];
@@ -101,7 +101,7 @@ impl Receiver {
     /// The return direction of a PDC of ours needs no SYN.
     fn open_return(&mut self, arrival: &Arrival, ids: &PdcIds, sender: &mut Sender) {
         if !ids.syn && ids.dpdcid < TARGET_IDS && !self.has_pdc(ids.dpdcid) {
-            self.targets.extend(sender.returning(ids).map(|pdc| Target::new(arrival.peer, pdc)));
+            self.targets.extend(sender.returning(ids).map(|pdc| TargetPdc::new(arrival.peer, pdc)));
         }
     }
 
@@ -173,7 +173,8 @@ impl Receiver {
             id = id.wrapping_add(1) | TARGET_IDS;
         }
         self.targets.reserve_exact(1);
-        self.targets.push(Target::new(arrival.peer, Pdc { id, remote_id: ids.spdcid, start, ordered }));
+        self.targets
+            .push(TargetPdc::new(arrival.peer, PdcInfo { id, remote_id: ids.spdcid, start, ordered }));
         Ok(self.targets.len() - 1)
     }
 
@@ -201,13 +202,13 @@ impl Receiver {
         self.targets.iter().any(|target| target.has_urgent_feedback(cx))
     }
 
-    pub fn feedback(&mut self, riding: bool, cx: &mut Context) -> Option<Transmit> {
-        self.targets.iter_mut().find_map(|target| target.feedback(riding, cx))
+    pub fn feedback(&mut self, piggyback: bool, cx: &mut Context) -> Option<Transmit> {
+        self.targets.iter_mut().find_map(|target| target.feedback(piggyback, cx))
     }
 
     pub fn deadline(&self, cx: &Context) -> Option<Nanos> {
         let reminder = (cx.closing && !self.is_closed()).then_some(self.next_reminder);
-        earliest(self.targets.iter().map(Target::deadline).chain([reminder]))
+        earliest(self.targets.iter().map(TargetPdc::deadline).chain([reminder]))
     }
 
     pub fn on_timeout(&mut self, cx: &mut Context) {
@@ -220,7 +221,7 @@ impl Receiver {
     }
 }
 
-fn refusal(code: NackCode, target: &Target) -> Refusal {
+fn refusal(code: NackCode, target: &TargetPdc) -> Refusal {
     (code, target.pdc.id, if code == NackCode::ROD_OOO { target.expected() } else { Psn(0) })
 }
 

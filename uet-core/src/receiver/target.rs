@@ -1,11 +1,11 @@
 //! One PDC that a peer opened to us.
 
-use super::Cargo;
-use crate::congestion::{Account, Holder, Share, to_units};
+use super::Payload;
+use crate::congestion::{Account, AccountId, SenderShare, to_units};
 use crate::context::Context;
 use crate::pds::{AckState, PSN_RANGE, ReceiveWindow, Seen, TARGET_IDS, Trigger};
-use crate::sender::{Pdc, Sender};
-use crate::ses::{Outgoing, Outlet, Reply, Stream, Tokens, Verdict};
+use crate::sender::{PdcInfo, Sender};
+use crate::ses::{Outcome, Outgoing, Reply, Stream, Tokens, TransmitHandle};
 use crate::wire::{
     Ack, AckFormat, AckRequest, CcType, Control, ControlType, NackCode, PdcIds, Pds, Psn, Request,
     ReturnCode, Ses, SesResponse,
@@ -16,7 +16,7 @@ use crate::{Arrival, Memory, Nanos, PeerId, Transmit, earliest};
 const REPEATED_RESPONSES: usize = 32;
 const SERVICE_TIME_UNIT: Nanos = 128;
 
-impl Outlet for (&mut Sender, Pdc) {
+impl TransmitHandle for (&mut Sender, PdcInfo) {
     fn restart(&mut self, tokens: Tokens) -> bool {
         self.0.restart(tokens)
     }
@@ -26,22 +26,22 @@ impl Outlet for (&mut Sender, Pdc) {
     }
 }
 
-pub(super) struct Target {
+pub(super) struct TargetPdc {
     peer: PeerId,
-    pub pdc: Pdc,
+    pub pdc: PdcInfo,
     pub last_heard: Nanos,
     window: ReceiveWindow,
     acks: AckState,
     stream: Stream,
     pub account: Option<Account>,
     received_bytes: u64,
-    share: Share,
+    share: SenderShare,
     /// The latest path that the sender used, which it prefers for having worked both ways.
     entropy: u16,
 }
 
-impl Target {
-    pub fn new(peer: PeerId, pdc: Pdc) -> Self {
+impl TargetPdc {
+    pub fn new(peer: PeerId, pdc: PdcInfo) -> Self {
         let start = pdc.start;
         let mut acks = AckState::default();
         acks.trigger.psn = start.plus(-1);
@@ -55,7 +55,7 @@ impl Target {
             stream,
             account: None,
             received_bytes: 0,
-            share: Share::default(),
+            share: SenderShare::default(),
             entropy: 0,
         }
     }
@@ -73,18 +73,18 @@ impl Target {
     pub fn on_request(
         &mut self,
         arrival: &Arrival,
-        (request, cargo, size): (&Request, Cargo, u32),
+        (request, payload, size): (&Request, Payload, u32),
         sender: &mut Sender,
         memory: &mut impl Memory,
         cx: &mut Context,
     ) -> Result<(), NackCode> {
         let psn = request.psn;
-        let message = match cargo {
+        let message = match payload {
             _ if request.ordered != self.pdc.ordered => return Err(NackCode::PDC_MODE_MISMATCH),
-            Cargo::Request(piece) if !self.is_return() => {
-                (piece.header.message_id, piece.header.request_length)
+            Payload::Request(segment) if !self.is_return() => {
+                (segment.header.message_id, segment.header.request_length)
             }
-            Cargo::ReadData(header, _) if self.is_return() => (header.message_id, header.modified_length),
+            Payload::ReadData(header, _) if self.is_return() => (header.message_id, header.modified_length),
             _ => return Err(NackCode::PDC_HDR_MISMATCH),
         };
         let trigger = self.hear(arrival, psn, request.retx, Some(message), cx);
@@ -92,20 +92,20 @@ impl Target {
         if !self.is_fresh(trigger, cx)? {
             return Ok(());
         }
-        let verdict = match cargo {
-            Cargo::Request(piece) => {
+        let outcome = match payload {
+            Payload::Request(segment) => {
                 let at = (psn, psn == self.expected());
-                self.stream.execute(self.peer, at, piece, &mut (sender, self.pdc), memory, cx)
+                self.stream.execute(self.peer, at, segment, &mut (sender, self.pdc), memory, cx)
             }
-            Cargo::ReadData(header, data) => {
+            Payload::ReadData(header, data) => {
                 sender.on_read_data(self.pdc.id, header, data, memory, cx);
-                Verdict::Accepted
+                Outcome::Accepted
             }
         };
-        let guaranteed = match verdict {
-            Verdict::Accepted => None,
-            Verdict::Guaranteed(response) => Some(response),
-            Verdict::NoRoom => {
+        let guaranteed = match outcome {
+            Outcome::Accepted => None,
+            Outcome::Guaranteed(response) => Some(response),
+            Outcome::NoRoom => {
                 cx.counters.refused += 1;
                 return Err(NackCode::NO_SES_MSG_AVAIL);
             }
@@ -113,13 +113,13 @@ impl Target {
         if request.with_credit {
             let account = self
                 .account
-                .get_or_insert_with(|| Account::new(Holder { peer: self.peer, pdc: self.pdc.id }));
+                .get_or_insert_with(|| Account::new(AccountId { peer: self.peer, pdc: self.pdc.id }));
             cx.grants.on_packet(account, cx.now, cx.sizes.charge(size), request.credit_target);
         }
         cx.counters.ecn_marks += u64::from(arrival.marked);
         self.received_bytes += u64::from(size);
         if cx.config.fabric.is_some() {
-            cx.intake.on_packet(&mut self.share, size);
+            cx.receive_rate.on_packet(&mut self.share, size);
         }
         self.accept(trigger, size, request.ar || request.ids.syn, guaranteed, memory, cx);
         Ok(())
@@ -159,7 +159,7 @@ impl Target {
             ControlType::CREDIT_REQ => {
                 let account = self
                     .account
-                    .get_or_insert_with(|| Account::new(Holder { peer: self.peer, pdc: self.pdc.id }));
+                    .get_or_insert_with(|| Account::new(AccountId { peer: self.peer, pdc: self.pdc.id }));
                 cx.grants.on_request(account, cx.now, control.payload & 0xFF_FFFF);
             }
             _ => cx.counters.stale += 1,
@@ -307,7 +307,7 @@ impl Target {
             ooo_count: self.window.out_of_order(),
             ..Ack::default()
         };
-        // The two layouts share their bytes, so credit rides only when NSCC is off.
+        // The two layouts share their bytes, so an ACK carries credit only when NSCC is off.
         match self.account.as_mut().filter(|_| !cx.config.congestion.has_window()) {
             Some(account) => (ack.cc_type, ack.credit) = (CcType::CREDIT, account.announce()),
             None => {
@@ -315,8 +315,11 @@ impl Target {
                 let held_for = trigger.arrived.map_or(Nanos::MAX, |at| cx.now - at);
                 ack.service_time = (held_for / SERVICE_TIME_UNIT).min(u16::MAX.into()) as u16;
                 ack.rcvd_bytes = to_units(self.received_bytes);
-                ack.rcv_cwnd_pend =
-                    if trigger.marked && self.account.is_none() { cx.intake.penalty(&self.share) } else { 0 };
+                ack.rcv_cwnd_pend = if trigger.marked && self.account.is_none() {
+                    cx.receive_rate.penalty(&self.share)
+                } else {
+                    0
+                };
             }
         }
         ack
@@ -327,14 +330,14 @@ impl Target {
     }
 
     /// The ACK or grant that is most pressing. With `riding`, also one that could still wait.
-    pub fn feedback(&mut self, riding: bool, cx: &mut Context) -> Option<Transmit> {
+    pub fn feedback(&mut self, piggyback: bool, cx: &mut Context) -> Option<Transmit> {
         let worth_telling =
-            |it: &Account| cx.grants.must_announce(it) || (riding && cx.grants.may_announce(it));
+            |it: &Account| cx.grants.must_announce(it) || (piggyback && cx.grants.may_announce(it));
         let grant_due = self.account.as_ref().is_some_and(worth_telling);
         let grant_in_ack = grant_due && !cx.config.congestion.has_window() && self.acks.is_owed();
         if self.acks.is_urgent()
             || grant_in_ack
-            || (riding && !grant_due && self.acks.is_worth_a_ride(cx.now, &cx.tuning))
+            || (piggyback && !grant_due && self.acks.is_worth_piggybacking(cx.now, &cx.tuning))
         {
             let base = self.acks.take(self.window.cack());
             return Some(self.ack_packet(self.acks.trigger, base, cx));

@@ -1,11 +1,11 @@
 //! What an initiator makes of ACKs and NACKs.
 
-use super::initiator::{Initiator, Phase};
-use super::route::Route;
-use crate::congestion::{Feedback, Loss};
+use super::ccc::Ccc;
+use super::initiator::{InitiatorPdc, Phase};
+use crate::congestion::{AckEvent, LossEvent};
 use crate::context::Context;
-use crate::paths::News;
-use crate::pds::{Cause, Content, Progress, Report, Sent, State, Witness};
+use crate::paths::PathFeedback;
+use crate::pds::{AckEffect, AckReport, Cause, Content, Delivered, Sent, State};
 use crate::ses::Outbox;
 use crate::wire::{Ack, AckFormat, AckRequest, CcType, Nack, NackCode, Psn, SesResponse};
 use crate::{Nanos, PathCounters, Trim};
@@ -22,16 +22,16 @@ fn service_time(ack: &Ack) -> Option<Nanos> {
     (ack.service_time != u16::MAX).then(|| Nanos::from(ack.service_time) * 128)
 }
 
-impl Initiator {
+impl InitiatorPdc {
     pub fn on_ack(
         &mut self,
         (ack, response): (&Ack, Option<(&SesResponse, &[u8])>),
         memory: &mut impl crate::Memory,
         outbox: &mut Outbox,
-        route: &mut Route,
+        ccc: &mut Ccc,
         cx: &mut Context,
     ) -> Option<End> {
-        let report = Report::new(ack, response.is_some());
+        let report = AckReport::new(ack, response.is_some());
         if !self.window.is_plausible(&report) || !self.accepts(ack.spdcid) {
             cx.counters.stale += 1;
             return None;
@@ -45,56 +45,59 @@ impl Initiator {
             |it: &Sent| !ack.retx && it.state == State::InFlight && it.cause == Some(Cause::Inference);
         let mut spurious = u64::from(trigger.as_ref().is_some_and(original_arrived));
 
-        let reported = service_time(ack).map_or(route.last_report, |held| now.saturating_sub(held));
-        let since_report = reported.saturating_sub(std::mem::replace(&mut route.last_report, reported));
+        let reported = service_time(ack).map_or(ccc.last_report, |held| now.saturating_sub(held));
+        let since_report = reported.saturating_sub(std::mem::replace(&mut ccc.last_report, reported));
 
         let (in_flight, mut bytes) = (self.window.in_flight(), 0);
         let progressed = self.window.acknowledge(&report, |progress| match progress {
-            Progress::Arrived(sent) => {
+            AckEffect::Arrived(sent) => {
                 bytes += u64::from(sent.size);
                 spurious += u64::from(sent.state == State::Waiting && sent.cause == Some(Cause::Inference));
                 let marked = ack.m && exact.is_some_and(|trigger| trigger.entropy == sent.entropy);
                 let is_trigger = exact.is_some_and(|trigger| trigger.order == sent.order);
                 if sent.transmissions == 1 || is_trigger {
-                    let news = route.judge(age(sent), if is_trigger { 0 } else { since_report }, marked);
-                    route.count(sent.entropy, |path| {
+                    let feedback = ccc.judge(age(sent), if is_trigger { 0 } else { since_report }, marked);
+                    ccc.count(sent.entropy, |path| {
                         (path.marked, path.lost_in_a_row) = (path.marked + u64::from(marked && is_trigger), 0)
                     });
-                    route.learn(sent.entropy, news, now);
+                    ccc.learn(sent.entropy, feedback, now);
                 }
             }
-            Progress::Answered { content: Content::Data(fragment), explicit } => {
+            AckEffect::Answered { content: Content::Data(fragment), explicit } => {
                 outbox.on_response(fragment, response.filter(|_| explicit), memory, &mut cx.events);
             }
-            Progress::Answered { .. } => {}
+            AckEffect::Answered { .. } => {}
         });
         if let Some(rtt) = rtt {
-            route.rtt.sample(rtt);
+            ccc.rtt.sample(rtt);
             if cx.config.fabric.is_none() {
-                cx.tuning.follow_host_rtt(route.rtt.smoothed());
+                cx.tuning.follow_host_rtt(ccc.rtt.smoothed());
             }
         }
-        if let Some(sent) = exact.filter(|_| rtt.is_some_and(|rtt| rtt <= route.rtt.smoothed())) {
-            route.paths.on_answer(sent.entropy);
+        if let Some(sent) = exact.filter(|_| rtt.is_some_and(|rtt| rtt <= ccc.rtt.smoothed())) {
+            ccc.paths.on_answer(sent.entropy);
         }
         if spurious > 0 {
             cx.counters.spurious_losses += spurious;
-            route.loss.on_spurious(now, &route.rtt);
+            ccc.loss.on_spurious(now, &ccc.rtt);
         }
         if self.windowed || self.credit.is_some() {
             let (penalty, restore) = (ack.rcv_cwnd_pend, ack.rc);
-            route.nscc.on_ack(now, Feedback { bytes, in_flight, rtt, marked: ack.m, penalty, restore });
+            ccc.nscc.on_ack(now, AckEvent { bytes, in_flight, rtt, marked: ack.m, penalty, restore });
         }
         if progressed {
             self.on_progress(now);
             self.refusals = 0;
         }
-        let cause =
-            if ack.p { self.prober.answered(ack.probe_opaque) } else { exact.as_ref().map(Witness::from) };
+        let cause = if ack.p {
+            self.probe_timer.answered(ack.probe_opaque)
+        } else {
+            exact.as_ref().map(Delivered::from)
+        };
         if let Some(probe) = cause.filter(|_| ack.p) {
-            route.paths.on_answer(probe.entropy);
+            ccc.paths.on_answer(probe.entropy);
         }
-        self.find_losses(&report, cause, route, cx);
+        self.find_losses(&report, cause, ccc, cx);
 
         if ack.format == AckFormat::Cc && ack.cc_type == CcType::CREDIT {
             self.on_grant(ack.credit, now);
@@ -107,25 +110,28 @@ impl Initiator {
         (self.phase == Phase::Closing && self.window.is_empty()).then_some(End::Closed)
     }
 
-    fn find_losses(&mut self, report: &Report, cause: Option<Witness>, route: &mut Route, cx: &mut Context) {
-        let (Route { paths, rtt, nscc, loss, counts, .. }, now) = (route, cx.now);
+    fn find_losses(&mut self, report: &AckReport, cause: Option<Delivered>, ccc: &mut Ccc, cx: &mut Context) {
+        let (Ccc { paths, rtt, nscc, loss, counts, .. }, now) = (ccc, cx.now);
         let mut any = false;
         loss.inspect(now, &mut self.window, report, cause, rtt, |sent, in_flight| {
             any = true;
             cx.counters.inferred_losses += 1;
             counts.count(sent.entropy, PathCounters::lose);
-            paths.learn(sent.entropy, News::Lost, now, rtt.smoothed());
-            nscc.on_loss(now, Loss { size: sent.size.into(), in_flight, rtt: rtt.smoothed(), trim: None });
+            paths.learn(sent.entropy, PathFeedback::Lost, now, rtt.smoothed());
+            nscc.on_loss(
+                now,
+                LossEvent { size: sent.size.into(), in_flight, rtt: rtt.smoothed(), trim: None },
+            );
             self.credit.iter_mut().for_each(|credit| credit.on_loss(now, cx.sizes.charge(sent.size), None));
         });
         if any {
             // Not progress as liveness sees it: a path that drops only large packets does this for ever.
-            self.prober.on_transmit(now);
+            self.probe_timer.on_transmit(now);
             (self.must_rewind, self.path) = (true, None);
         }
     }
 
-    pub fn on_nack(&mut self, nack: &Nack, route: &mut Route, cx: &mut Context) -> Option<End> {
+    pub fn on_nack(&mut self, nack: &Nack, ccc: &mut Ccc, cx: &mut Context) -> Option<End> {
         let outstanding =
             self.window.get(nack.nack_psn).filter(|sent| sent.transmissions > 0 && !sent.has_arrived());
         let Some(&sent) =
@@ -143,20 +149,24 @@ impl Initiator {
         match nack.nack_code {
             NackCode::TRIMMED | NackCode::TRIMMED_LASTHOP if lose() => {
                 let last_hop = nack.nack_code == NackCode::TRIMMED_LASTHOP;
-                route.learn(sent.entropy, if last_hop && !nack.m { News::Clean } else { News::Trimmed }, now);
-                route.count(sent.entropy, |path| path.trimmed += 1);
+                ccc.learn(
+                    sent.entropy,
+                    if last_hop && !nack.m { PathFeedback::Clean } else { PathFeedback::Trimmed },
+                    now,
+                );
+                ccc.count(sent.entropy, |path| path.trimmed += 1);
                 let trim = Some(if last_hop { Trim::LastHop } else { Trim::Fabric });
                 self.credit
                     .iter_mut()
                     .for_each(|credit| credit.on_loss(now, cx.sizes.charge(sent.size), trim));
                 if !(last_hop && self.credit.is_some()) {
-                    let (in_flight, rtt) = (self.window.in_flight(), route.rtt.smoothed());
-                    route.nscc.on_loss(now, Loss { size: sent.size.into(), in_flight, rtt, trim });
+                    let (in_flight, rtt) = (self.window.in_flight(), ccc.rtt.smoothed());
+                    ccc.nscc.on_loss(now, LossEvent { size: sent.size.into(), in_flight, rtt, trim });
                 }
-                self.prober.restart(now);
+                self.probe_timer.restart(now);
             }
             NackCode::TRIMMED | NackCode::TRIMMED_LASTHOP | NackCode::RCVD_SES_PROCG => {}
-            NackCode::ROD_OOO if self.ordered => self.on_gap(Psn(nack.payload), is_current, route, cx),
+            NackCode::ROD_OOO if self.ordered => self.on_gap(Psn(nack.payload), is_current, ccc, cx),
             NackCode::NEW_START_PSN if is_unopened => {
                 self.start = Psn(nack.payload);
                 self.window.renumber(self.start);
@@ -188,18 +198,18 @@ impl Initiator {
     }
 
     /// An ordered target lacks `expected`. All that was in flight behind it says so, and one round is enough.
-    fn on_gap(&mut self, expected: Psn, is_current: bool, route: &mut Route, cx: &Context) {
-        let rtt = route.rtt.smoothed();
-        let is_news = |it: &Sent| it.transmissions == 1 || (is_current && cx.now >= it.at + rtt);
-        if self.window.get(expected).is_some_and(is_news)
+    fn on_gap(&mut self, expected: Psn, is_current: bool, ccc: &mut Ccc, cx: &Context) {
+        let rtt = ccc.rtt.smoothed();
+        let is_new_loss = |it: &Sent| it.transmissions == 1 || (is_current && cx.now >= it.at + rtt);
+        if self.window.get(expected).is_some_and(is_new_loss)
             && let Some(sent) = self.resend(expected, cx)
         {
-            route.count(sent.entropy, PathCounters::lose);
-            route.nscc.on_loss(
+            ccc.count(sent.entropy, PathCounters::lose);
+            ccc.nscc.on_loss(
                 cx.now,
-                Loss { size: sent.size.into(), in_flight: self.window.in_flight(), rtt, trim: None },
+                LossEvent { size: sent.size.into(), in_flight: self.window.in_flight(), rtt, trim: None },
             );
-            self.prober.on_transmit(cx.now);
+            self.probe_timer.on_transmit(cx.now);
             self.must_rewind = true;
         }
     }
@@ -213,8 +223,8 @@ impl Initiator {
     pub fn on_grant(&mut self, units: u32, now: Nanos) {
         match self.credit.as_mut().map(|credit| credit.on_grant(now, units)) {
             _ if self.window.awaits_answer() => {}
-            Some(true) => self.prober.restart(now),
-            _ => self.prober.back_off(),
+            Some(true) => self.probe_timer.restart(now),
+            _ => self.probe_timer.back_off(),
         }
     }
 
@@ -225,7 +235,7 @@ impl Initiator {
     }
 
     fn on_progress(&mut self, now: Nanos) {
-        self.prober.restart(now);
+        self.probe_timer.restart(now);
         self.progressed = true;
     }
 }

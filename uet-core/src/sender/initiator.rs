@@ -1,9 +1,9 @@
 //! One PDC that we opened: what it may send next, and the packets themselves.
 
-use super::route::Route;
+use super::ccc::Ccc;
 use crate::congestion::{Credit, Need};
 use crate::context::Context;
-use crate::pds::{Content, Prober, SendWindow};
+use crate::pds::{Content, ProbeTimer, SendWindow};
 use crate::ses::Outbox;
 use crate::wire::{Control, ControlType, PdcIds, Pds, Psn, Request, Ses};
 use crate::{Nanos, PeerId, Transmit};
@@ -17,7 +17,7 @@ pub(super) enum Phase {
     Closing,
 }
 
-pub(super) struct Initiator {
+pub(super) struct InitiatorPdc {
     pub peer: PeerId,
     pub id: u16,
     /// Unknown until the target's first answer. Until then every packet is a SYN.
@@ -31,8 +31,8 @@ pub(super) struct Initiator {
     pub must_rewind: bool,
     pub phase: Phase,
     pub window: SendWindow,
-    pub prober: Prober,
-    /// The window applies. It does not to the lane of single urgent packets.
+    pub probe_timer: ProbeTimer,
+    /// The window applies. It does not to the PDC of single urgent packets.
     pub windowed: bool,
     pub credit: Option<Credit>,
     /// The target has no room; try again then.
@@ -48,7 +48,7 @@ pub(super) struct Initiator {
     pub progressed: bool,
 }
 
-impl Initiator {
+impl InitiatorPdc {
     pub fn new(peer: PeerId, id: u16, start: Psn, governed: bool, cx: &Context) -> Self {
         let config = &cx.config;
         let credit = Credit::new(config, cx.sizes);
@@ -62,7 +62,7 @@ impl Initiator {
             must_rewind: false,
             phase: Phase::Open,
             window: SendWindow::new(start),
-            prober: Prober::default(),
+            probe_timer: ProbeTimer::default(),
             windowed: governed && config.congestion.has_window(),
             credit: Some(credit).filter(|_| governed && config.congestion.has_credit()),
             paused_until: None,
@@ -86,19 +86,19 @@ impl Initiator {
     }
 
     /// The value of `credit_target` for a packet that leaves now.
-    pub fn credit_target(&mut self, outbox: &Outbox, route: &Route, cx: &Context) -> u32 {
+    pub fn credit_target(&mut self, outbox: &Outbox, ccc: &Ccc, cx: &Context) -> u32 {
         let Some(credit) = &mut self.credit else { return 0 };
-        let window = if self.windowed { route.nscc.window() } else { cx.config.max_window };
+        let window = if self.windowed { ccc.nscc.window() } else { cx.config.max_window };
         credit.announce(Need { unsent: outbox.backlog(), to_resend: self.window.waiting_bytes(), window })
     }
 
-    pub fn can_send(&self, outbox: &Outbox, route: &Route, now: Nanos) -> bool {
+    pub fn can_send(&self, outbox: &Outbox, ccc: &Ccc, now: Nanos) -> bool {
         let resend = self.window.has_waiting();
         if self.paused_until.is_some() || self.phase == Phase::Closing || (resend && self.may_force) {
             return self.paused_until.is_none() && resend;
         }
         (resend || (outbox.has_unsent() && outbox.has_room() && self.window.has_room()))
-            && (!self.windowed || route.nscc.allows(now, self.window.in_flight(), resend))
+            && (!self.windowed || ccc.nscc.allows(now, self.window.in_flight(), resend))
             && self.credit.as_ref().is_none_or(|credit| credit.allows(resend))
     }
 
@@ -110,7 +110,7 @@ impl Initiator {
     }
 
     /// Makes the target answer, if nothing outstanding does already.
-    pub fn nudge(&mut self, now: Nanos) {
+    pub fn keep_alive(&mut self, now: Nanos) {
         if self.window.is_empty() {
             self.enqueue(Content::Noop, 0, now);
         }
@@ -119,18 +119,18 @@ impl Initiator {
     /// Gives `content` its PSN.
     pub fn enqueue(&mut self, content: Content, size: u32, now: Nanos) {
         if self.window.is_empty() {
-            self.prober.restart(now);
+            self.probe_timer.restart(now);
             (self.progressed, self.path) = (true, None);
         }
         self.window.push(content, size);
     }
 
-    /// The next packet, repairs first. Call it only when [`Initiator::can_send`].
+    /// The next packet, repairs first. Call it only when [`InitiatorPdc::can_send`].
     pub fn transmit(
         &mut self,
         entropy: u16,
         outbox: &mut Outbox,
-        route: &mut Route,
+        ccc: &mut Ccc,
         cx: &mut Context,
     ) -> Option<Transmit> {
         if !self.window.has_waiting() {
@@ -139,7 +139,7 @@ impl Initiator {
             self.enqueue(Content::Data(fragment), size, cx.now);
         }
         let (psn, sent) = self.window.transmit(cx.now, entropy)?;
-        self.prober.on_transmit(cx.now);
+        self.probe_timer.on_transmit(cx.now);
         self.may_force = false;
         let retx = sent.transmissions > 1;
         let Content::Data(fragment) = sent.content else {
@@ -153,12 +153,12 @@ impl Initiator {
         *if retx { &mut cx.counters.retransmits } else { &mut cx.counters.data_packets } += 1;
         self.credit.iter_mut().for_each(|credit| credit.spend(cx.sizes.charge(sent.size), retx));
         if self.windowed {
-            route.nscc.on_transmit(cx.now);
+            ccc.nscc.on_transmit(cx.now);
         }
-        route.count(entropy, |path| path.sent += 1);
-        let cut = outbox.packet(fragment, &cx.config);
-        let awaited = cut.awaited;
-        let held_back = outbox.has_unsent() && !self.can_send(outbox, route, cx.now);
+        ccc.count(entropy, |path| path.sent += 1);
+        let built = outbox.packet(fragment, &cx.config);
+        let awaited = built.awaited;
+        let held_back = outbox.has_unsent() && !self.can_send(outbox, ccc, cx.now);
         // With this much in flight, ACKs will come unasked.
         let is_clocked =
             cx.config.fabric.is_some() && self.window.in_flight() > 2 * u64::from(cx.tuning.ack_trigger);
@@ -172,10 +172,10 @@ impl Initiator {
             clear_psn_offset: self.window.clear_psn().since(psn) as i16,
             psn,
             ids: self.ids(psn),
-            credit_target: self.credit_target(outbox, route, cx),
+            credit_target: self.credit_target(outbox, ccc, cx),
             ..Request::default()
         };
-        Some(cut.into_transmit(self.peer, entropy, Pds::Request(request)))
+        Some(built.into_transmit(self.peer, entropy, Pds::Request(request)))
     }
 
     pub fn control(&self, entropy: u16, control: Control) -> Transmit {

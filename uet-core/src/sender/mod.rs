@@ -1,10 +1,10 @@
 //! Everything that we send to one peer, on a few PDCs that open and close as needed.
 
+mod ccc;
 mod feedback;
 mod initiator;
 mod reads;
-mod route;
-mod silence;
+mod timeouts;
 
 use crate::congestion::Credit;
 use crate::context::Context;
@@ -13,45 +13,45 @@ use crate::profile::Sizes;
 use crate::ses::{Outbox, Outgoing, Tokens};
 use crate::wire::{Ack, Control, ControlType, Nack, Pds, Psn, Ses, SesResponse};
 use crate::{Delivery, Memory, Message, Nanos, OpError, OpId, PeerId, PeerReport, Transmit, earliest};
+use ccc::Ccc;
 use feedback::End;
-use initiator::{Initiator, Phase};
-use route::Route;
+use initiator::{InitiatorPdc, Phase};
 
-/// Messages never interleave on a PDC, so restart requests, signs of life and urgent messages have
+/// Messages never interleave on a PDC, so restart requests, keep-alives and urgent messages have
 /// one of their own. They are single packets, and congestion control does not hold them.
 const URGENT: usize = 0;
 const BULK: usize = 1;
 const ORDERED: usize = 2;
 
-struct Lane {
+struct SendQueue {
     outbox: Outbox,
-    pdc: Option<Box<Initiator>>,
+    pdc: Option<Box<InitiatorPdc>>,
 }
 
-impl Lane {
+impl SendQueue {
     fn new(sizes: Sizes) -> Self {
         Self { outbox: Outbox::new(sizes), pdc: None }
     }
 
-    fn can_send(&self, route: &Route, now: Nanos) -> bool {
-        self.pdc.as_ref().is_some_and(|pdc| pdc.can_send(&self.outbox, route, now))
+    fn can_send(&self, ccc: &Ccc, now: Nanos) -> bool {
+        self.pdc.as_ref().is_some_and(|pdc| pdc.can_send(&self.outbox, ccc, now))
     }
 }
 
 pub(crate) struct Sender {
     peer: PeerId,
     /// `ORDERED` is made on first use, and those after it come and go with the peer's PDCs.
-    lanes: Vec<Lane>,
+    queues: Vec<SendQueue>,
     /// The lane that sent last, apart from the urgent one.
     turn: usize,
-    route: Route,
+    ccc: Ccc,
     last_id: u16,
     last_token: u32,
 }
 
-/// One direction of a PDC, as the end that is not its usual sender or receiver must know it.
+/// What identifies a PDC. Its return direction, which carries read data, is set up from the same values.
 #[derive(Clone, Copy)]
-pub(crate) struct Pdc {
+pub(crate) struct PdcInfo {
     pub id: u16,
     pub remote_id: u16,
     pub start: Psn,
@@ -60,28 +60,28 @@ pub(crate) struct Pdc {
 
 impl Sender {
     pub fn new(peer: PeerId, cx: &mut Context) -> Self {
-        let (lanes, route) = (vec![Lane::new(cx.sizes), Lane::new(cx.sizes)], Route::new(cx));
-        Self { peer, lanes, turn: BULK, route, last_id: cx.random() as u16, last_token: cx.random() }
+        let (queues, ccc) = (vec![SendQueue::new(cx.sizes), SendQueue::new(cx.sizes)], Ccc::new(cx));
+        Self { peer, queues, turn: BULK, ccc, last_id: cx.random() as u16, last_token: cx.random() }
     }
 
     pub fn send(&mut self, op: OpId, message: &Message, len: u32, cx: &Context) {
         self.last_token = self.last_token.wrapping_add(1);
-        let lane = match message.to.delivery {
-            Delivery::Rod => self.add_ordered_lane(cx),
+        let queue = match message.to.delivery {
+            Delivery::Rod => self.add_ordered_queue(cx),
             _ if message.urgent && len <= self.sizes(cx).payload => URGENT,
             _ => BULK,
         };
-        self.push(lane, Outgoing::new(op, message, len, self.last_token), cx);
+        self.push(queue, Outgoing::new(op, message, len, self.last_token), cx);
     }
 
-    fn add_ordered_lane(&mut self, cx: &Context) -> usize {
-        self.lanes.resize_with(self.lanes.len().max(ORDERED + 1), || Lane::new(self.route.sizes(cx)));
+    fn add_ordered_queue(&mut self, cx: &Context) -> usize {
+        self.queues.resize_with(self.queues.len().max(ORDERED + 1), || SendQueue::new(self.ccc.sizes(cx)));
         ORDERED
     }
 
-    fn push(&mut self, lane: usize, message: Outgoing, cx: &Context) {
-        self.route.nscc.on_resume(cx.now);
-        let Lane { outbox, pdc } = &mut self.lanes[lane];
+    fn push(&mut self, queue: usize, message: Outgoing, cx: &Context) {
+        self.ccc.nscc.on_resume(cx.now);
+        let SendQueue { outbox, pdc } = &mut self.queues[queue];
         if let Some(pdc) = pdc.as_mut().filter(|_| !outbox.has_unsent()) {
             pdc.on_resume(cx.now);
         }
@@ -89,31 +89,31 @@ impl Sender {
     }
 
     pub fn ask_for_restart(&mut self, tokens: Tokens) {
-        self.lanes[URGENT].outbox.push(Outgoing::ready_to_restart(self.peer, tokens));
+        self.queues[URGENT].outbox.push(Outgoing::ready_to_restart(self.peer, tokens));
     }
 
     pub fn restart(&mut self, tokens: Tokens) -> bool {
-        self.lanes.iter_mut().any(|lane| lane.outbox.restart(tokens))
+        self.queues.iter_mut().any(|queue| queue.outbox.restart(tokens))
     }
 
     /// Makes the peer answer, if nothing outstanding does already.
-    pub fn ask_for_sign_of_life(&mut self, cx: &mut Context) {
-        self.open(URGENT, cx).nudge(cx.now);
+    pub fn keep_alive(&mut self, cx: &mut Context) {
+        self.open(URGENT, cx).keep_alive(cx.now);
     }
 
-    fn open(&mut self, lane: usize, cx: &mut Context) -> &mut Initiator {
-        if self.lanes[lane].pdc.is_none() {
-            self.lanes[lane].outbox.renumber();
+    fn open(&mut self, queue: usize, cx: &mut Context) -> &mut InitiatorPdc {
+        if self.queues[queue].pdc.is_none() {
+            self.queues[queue].outbox.renumber();
             // Counting up keeps an id out of use for as long as possible.
             let mut ids =
                 std::iter::successors(Some(self.last_id), |id| Some(id.wrapping_add(1) % TARGET_IDS)).skip(1);
             self.last_id = ids.find(|&id| id != 0 && self.find(id).is_none()).unwrap_or(1);
         }
-        self.lanes[lane].pdc.get_or_insert_with(|| {
+        self.queues[queue].pdc.get_or_insert_with(|| {
             cx.counters.pdcs_opened += 1;
             let start = cx.config.start_psn.unwrap_or_else(|| Psn(cx.random()));
-            let mut pdc = Box::new(Initiator::new(self.peer, self.last_id, start, lane != URGENT, cx));
-            pdc.ordered = lane == ORDERED;
+            let mut pdc = Box::new(InitiatorPdc::new(self.peer, self.last_id, start, queue != URGENT, cx));
+            pdc.ordered = queue == ORDERED;
             pdc
         })
     }
@@ -123,24 +123,24 @@ impl Sender {
     }
 
     fn find(&self, id: u16) -> Option<usize> {
-        self.lanes.iter().position(|lane| lane.pdc.as_ref().is_some_and(|pdc| pdc.id == id))
+        self.queues.iter().position(|queue| queue.pdc.as_ref().is_some_and(|pdc| pdc.id == id))
     }
 
     /// Opens, clears and closes PDCs as the events since the last call require.
     pub fn settle(&mut self, cx: &mut Context) {
-        for index in 0..self.lanes.len() {
-            if index <= ORDERED && self.lanes[index].outbox.has_unsent() {
+        for index in 0..self.queues.len() {
+            if index <= ORDERED && self.queues[index].outbox.has_unsent() {
                 self.open(index, cx);
             }
-            let Lane { outbox, pdc: Some(pdc) } = &mut self.lanes[index] else { continue };
+            let SendQueue { outbox, pdc: Some(pdc) } = &mut self.queues[index] else { continue };
             // A request would carry the clear for free, but sends wait for their completion until then.
             let can_clear =
                 pdc.window.get(pdc.window.first()).is_some_and(|front| front.state == State::Answered);
-            if pdc.clear_owed && can_clear && !pdc.can_send(outbox, &self.route, cx.now) {
-                pdc.send_clear(self.route.paths.proven(), cx);
+            if pdc.clear_owed && can_clear && !pdc.can_send(outbox, &self.ccc, cx.now) {
+                pdc.send_clear(self.ccc.paths.proven(), cx);
             }
             if pdc.lacks_credit(outbox) && pdc.credit.as_mut().is_some_and(Credit::take_request) {
-                pdc.ask_for_credit(self.route.paths.proven(), outbox, &self.route, cx);
+                pdc.ask_for_credit(self.ccc.paths.proven(), outbox, &self.ccc, cx);
             }
             let wanted = pdc.phase == Phase::Draining || (pdc.phase == Phase::Open && cx.closing);
             // Only its initiator closes a PDC, and not before its reads have come back.
@@ -161,33 +161,33 @@ impl Sender {
     }
 
     pub fn can_send(&self, now: Nanos) -> bool {
-        self.lanes.iter().any(|lane| lane.can_send(&self.route, now))
+        self.queues.iter().any(|queue| queue.can_send(&self.ccc, now))
     }
 
     /// Appends a burst of up to `budget` packets.
     pub fn transmit(&mut self, budget: usize, out: &mut Vec<Transmit>, cx: &mut Context) {
-        let mut in_turn =
-            [URGENT].into_iter().chain(self.turn + 1..self.lanes.len()).chain(BULK..self.lanes.len());
-        let Some(index) = in_turn.find(|&index| self.lanes[index].can_send(&self.route, cx.now)) else {
+        let mut in_order =
+            [URGENT].into_iter().chain(self.turn + 1..self.queues.len()).chain(BULK..self.queues.len());
+        let Some(index) = in_order.find(|&index| self.queues[index].can_send(&self.ccc, cx.now)) else {
             return;
         };
         self.turn = if index == URGENT { self.turn } else { index };
-        let Lane { outbox, pdc: Some(pdc) } = &mut self.lanes[index] else { return };
-        let mut left = budget.min(self.route.burst(cx));
+        let SendQueue { outbox, pdc: Some(pdc) } = &mut self.queues[index] else { return };
+        let mut left = budget.min(self.ccc.burst(cx));
         while left > 0 {
             // Nothing follows the last repairs to expose their loss.
             let is_tail = !outbox.has_unsent() && pdc.window.waiting_bytes() <= 4 * cx.sizes.full_packet();
             // After a timeout, all that was learnt is in doubt.
-            let paths = &mut self.route.paths;
+            let paths = &mut self.ccc.paths;
             let choose = || if pdc.may_force { paths.explore(cx.now) } else { paths.choose(cx.now, is_tail) };
             let (entropy, before) = (pdc.path.filter(|_| pdc.ordered).unwrap_or_else(choose), out.len());
             let end = if cx.config.sprays_packets { left - 1 } else { 0 };
             while left > end {
-                out.extend(pdc.transmit(entropy, outbox, &mut self.route, cx));
-                left = if pdc.can_send(outbox, &self.route, cx.now) { left - 1 } else { 0 };
+                out.extend(pdc.transmit(entropy, outbox, &mut self.ccc, cx));
+                left = if pdc.can_send(outbox, &self.ccc, cx.now) { left - 1 } else { 0 };
             }
             pdc.path = Some(entropy);
-            self.route.paths.spend(&out[before..]);
+            self.ccc.paths.spend(&out[before..]);
         }
     }
 
@@ -196,16 +196,16 @@ impl Sender {
         &mut self,
         id: u16,
         cx: &mut Context,
-        act: impl FnOnce(&mut Initiator, &mut Outbox, &mut Route, &mut Context) -> Option<End>,
+        act: impl FnOnce(&mut InitiatorPdc, &mut Outbox, &mut Ccc, &mut Context) -> Option<End>,
     ) {
         let index = self.find(id);
-        let Some((index, Lane { outbox, pdc: Some(pdc) })) =
-            index.map(|index| (index, &mut self.lanes[index]))
+        let Some((index, SendQueue { outbox, pdc: Some(pdc) })) =
+            index.map(|index| (index, &mut self.queues[index]))
         else {
             cx.counters.stale += 1;
             return;
         };
-        match act(pdc, outbox, &mut self.route, cx) {
+        match act(pdc, outbox, &mut self.ccc, cx) {
             Some(end) => self.end(index, end, cx),
             None if pdc.ordered && std::mem::take(&mut pdc.must_rewind) => pdc.rewind(cx),
             None => {}
@@ -213,14 +213,14 @@ impl Sender {
     }
 
     fn end(&mut self, index: usize, end: End, cx: &mut Context) {
-        let lane = &mut self.lanes[index];
-        lane.pdc = None;
+        let queue = &mut self.queues[index];
+        queue.pdc = None;
         match end {
             End::Closed => cx.counters.pdcs_closed += 1,
             End::Reset(code) if index > ORDERED => {
-                lane.outbox.fail_all(OpError::Reset(self.peer, code), &mut cx.events)
+                queue.outbox.fail_all(OpError::Reset(self.peer, code), &mut cx.events)
             }
-            End::Reset(code) => lane.outbox.fail_started(OpError::Reset(self.peer, code), &mut cx.events),
+            End::Reset(code) => queue.outbox.fail_started(OpError::Reset(self.peer, code), &mut cx.events),
         }
     }
 
@@ -231,13 +231,13 @@ impl Sender {
         memory: &mut impl Memory,
         cx: &mut Context,
     ) {
-        self.with_pdc(ack.dpdcid, cx, |pdc, outbox, route, cx| {
-            pdc.on_ack((ack, response), memory, outbox, route, cx)
+        self.with_pdc(ack.dpdcid, cx, |pdc, outbox, ccc, cx| {
+            pdc.on_ack((ack, response), memory, outbox, ccc, cx)
         });
     }
 
     pub fn on_nack(&mut self, nack: &Nack, cx: &mut Context) {
-        self.with_pdc(nack.dpdcid, cx, |pdc, _, route, cx| pdc.on_nack(nack, route, cx));
+        self.with_pdc(nack.dpdcid, cx, |pdc, _, ccc, cx| pdc.on_nack(nack, ccc, cx));
     }
 
     /// A grant, or a request to clear or to close.
@@ -261,32 +261,34 @@ impl Sender {
 
     pub fn deadline(&self, cx: &Context) -> Option<Nanos> {
         earliest(
-            self.lanes.iter().map(|lane| Some(lane.pdc.as_ref()?.deadline(&lane.outbox, &self.route, cx))),
+            self.queues.iter().map(|queue| Some(queue.pdc.as_ref()?.deadline(&queue.outbox, &self.ccc, cx))),
         )
     }
 
     pub fn on_timeout(&mut self, cx: &mut Context) {
-        for index in 0..self.lanes.len() {
-            if let Some(id) = self.lanes[index].pdc.as_ref().map(|pdc| pdc.id) {
-                self.with_pdc(id, cx, |pdc, outbox, route, cx| pdc.on_timeout(outbox, route, cx));
+        for index in 0..self.queues.len() {
+            if let Some(id) = self.queues[index].pdc.as_ref().map(|pdc| pdc.id) {
+                self.with_pdc(id, cx, |pdc, outbox, ccc, cx| pdc.on_timeout(outbox, ccc, cx));
             }
         }
     }
 
-    /// Whether any message or sign of life depends on the peer.
+    /// Whether any message or keep-alive depends on the peer.
     pub fn is_waiting(&self) -> bool {
-        let unanswered = |pdc: &Initiator| pdc.phase != Phase::Closing && !pdc.window.is_empty();
-        self.lanes.iter().any(|lane| !lane.outbox.is_empty() || lane.pdc.as_deref().is_some_and(unanswered))
+        let unanswered = |pdc: &InitiatorPdc| pdc.phase != Phase::Closing && !pdc.window.is_empty();
+        self.queues
+            .iter()
+            .any(|queue| !queue.outbox.is_empty() || queue.pdc.as_deref().is_some_and(unanswered))
     }
 
     /// Whether a PDC has had packets outstanding, and no progress, since the last call.
     pub fn take_stalled(&mut self) -> bool {
-        let pdcs = self.lanes.iter_mut().filter_map(|lane| lane.pdc.as_mut());
+        let pdcs = self.queues.iter_mut().filter_map(|queue| queue.pdc.as_mut());
         pdcs.fold(false, |any, pdc| any | (!std::mem::take(&mut pdc.progressed) && !pdc.window.is_empty()))
     }
 
     pub fn report(&self) -> PeerReport {
-        let Route { rtt, nscc, counts, .. } = &self.route;
+        let Ccc { rtt, nscc, counts, .. } = &self.ccc;
         PeerReport {
             peer: self.peer,
             rtt: rtt.is_sampled().then(|| rtt.smoothed()),
@@ -296,35 +298,35 @@ impl Sender {
     }
 
     pub fn operations(&self) -> impl Iterator<Item = (OpId, PeerId)> {
-        self.lanes.iter().flat_map(|lane| lane.outbox.operations()).map(|op| (op, self.peer))
+        self.queues.iter().flat_map(|queue| queue.outbox.operations()).map(|op| (op, self.peer))
     }
 
     pub fn resize(&mut self, cx: &Context) {
-        self.lanes.iter_mut().for_each(|lane| lane.outbox.resize(self.route.sizes(cx)));
+        self.queues.iter_mut().for_each(|queue| queue.outbox.resize(self.ccc.sizes(cx)));
     }
 
     pub fn limit_payload(&mut self, max_payload: u32, cx: &Context) {
-        self.route.max_payload = max_payload;
+        self.ccc.max_payload = max_payload;
         self.resize(cx);
     }
 
     /// The sizes of packets to this peer.
     pub fn sizes(&self, cx: &Context) -> Sizes {
-        self.route.sizes(cx)
+        self.ccc.sizes(cx)
     }
 
     pub fn is_closed(&self) -> bool {
-        self.lanes.iter().all(|lane| lane.pdc.is_none() && lane.outbox.is_empty())
+        self.queues.iter().all(|queue| queue.pdc.is_none() && queue.outbox.is_empty())
     }
 
     pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, cx: &mut Context) {
-        self.lanes.iter_mut().for_each(|lane| lane.outbox.cancel(chosen, &mut cx.events));
+        self.queues.iter_mut().for_each(|queue| queue.outbox.cancel(chosen, &mut cx.events));
     }
 
     pub fn fail(&mut self, error: OpError, cx: &mut Context) {
-        for lane in &mut self.lanes {
-            lane.pdc = None;
-            lane.outbox.fail_all(error, &mut cx.events);
+        for queue in &mut self.queues {
+            queue.pdc = None;
+            queue.outbox.fail_all(error, &mut cx.events);
         }
     }
 }

@@ -1,20 +1,20 @@
 //! The return direction of PDCs, which carries the data of reads: ours coming, and the peer's going.
 
-use super::{Initiator, Lane, ORDERED, Pdc, Sender};
+use super::{InitiatorPdc, ORDERED, PdcInfo, SendQueue, Sender};
 use crate::context::Context;
 use crate::ses::Outgoing;
 use crate::wire::{PdcIds, SesResponse};
 use crate::{Memory, RegionId};
 
 /// The packets of a peer's reads that may wait for their data to leave.
-const MOST_QUEUED: usize = 4096;
+const MAX_QUEUED: usize = 4096;
 
 impl Sender {
     /// The PDC of ours whose return direction a packet is in, if any.
-    pub fn returning(&mut self, ids: &PdcIds) -> Option<Pdc> {
+    pub fn returning(&mut self, ids: &PdcIds) -> Option<PdcInfo> {
         let index = self.find(ids.dpdcid).filter(|&index| index <= ORDERED)?;
-        let pdc = self.lanes[index].pdc.as_mut()?;
-        pdc.accepts(ids.spdcid).then_some(Pdc {
+        let pdc = self.queues[index].pdc.as_mut()?;
+        pdc.accepts(ids.spdcid).then_some(PdcInfo {
             id: pdc.id,
             remote_id: ids.spdcid,
             start: pdc.start,
@@ -31,28 +31,29 @@ impl Sender {
         cx: &mut Context,
     ) {
         if let Some(index) = self.find(id) {
-            self.lanes[index].outbox.on_read_data(header, data, memory, &mut cx.events);
+            self.queues[index].outbox.on_read_data(header, data, memory, &mut cx.events);
         }
     }
 
     /// A target that has lost the PDC would never send their data, and says so only when asked.
-    pub fn ask_after_reads(&mut self, cx: &Context) {
-        let reading = self.lanes.iter_mut().filter(|lane| lane.outbox.is_reading());
-        reading.filter_map(|lane| lane.pdc.as_mut()).for_each(|pdc| pdc.nudge(cx.now));
+    pub fn keep_reads_alive(&mut self, cx: &Context) {
+        let reading = self.queues.iter_mut().filter(|queue| queue.outbox.is_reading());
+        reading.filter_map(|queue| queue.pdc.as_mut()).for_each(|pdc| pdc.keep_alive(cx.now));
     }
 
     /// Returns whether there was room.
-    pub fn send_back(&mut self, of: Pdc, data: Outgoing, cx: &mut Context) -> bool {
-        if self.lanes.iter().skip(ORDERED + 1).map(|lane| lane.outbox.queued()).sum::<usize>() >= MOST_QUEUED
+    pub fn send_back(&mut self, of: PdcInfo, data: Outgoing, cx: &mut Context) -> bool {
+        if self.queues.iter().skip(ORDERED + 1).map(|queue| queue.outbox.queued()).sum::<usize>()
+            >= MAX_QUEUED
         {
             return false;
         }
         let index = self.find(of.id).unwrap_or_else(|| {
-            self.add_ordered_lane(cx);
-            let mut pdc = Box::new(Initiator::new(self.peer, of.id, of.start, true, cx));
+            self.add_ordered_queue(cx);
+            let mut pdc = Box::new(InitiatorPdc::new(self.peer, of.id, of.start, true, cx));
             (pdc.remote_id, pdc.ordered) = (Some(of.remote_id), of.ordered);
-            self.lanes.push(Lane { pdc: Some(pdc), ..Lane::new(self.route.sizes(cx)) });
-            self.lanes.len() - 1
+            self.queues.push(SendQueue { pdc: Some(pdc), ..SendQueue::new(self.ccc.sizes(cx)) });
+            self.queues.len() - 1
         });
         self.push(index, data, cx);
         true
@@ -60,13 +61,13 @@ impl Sender {
 
     /// Drops the return directions of PDCs that have closed.
     pub fn retain_returns(&mut self, is_open: impl Fn(u16) -> bool) {
-        let ended = |lane: &mut Lane| lane.pdc.as_ref().is_none_or(|pdc| !is_open(pdc.id));
-        if self.lanes.len() > ORDERED + 1 {
-            self.lanes.extract_if(ORDERED + 1.., ended).for_each(drop);
+        let ended = |queue: &mut SendQueue| queue.pdc.as_ref().is_none_or(|pdc| !is_open(pdc.id));
+        if self.queues.len() > ORDERED + 1 {
+            self.queues.extract_if(ORDERED + 1.., ended).for_each(drop);
         }
     }
 
     pub fn revoke(&mut self, region: RegionId) {
-        self.lanes.iter_mut().skip(ORDERED + 1).for_each(|lane| lane.outbox.revoke(region));
+        self.queues.iter_mut().skip(ORDERED + 1).for_each(|queue| queue.outbox.revoke(region));
     }
 }

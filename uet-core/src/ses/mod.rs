@@ -1,23 +1,23 @@
 //! Semantics: cutting messages into packets, matching them to receives, and placing their bytes.
 
 mod atomic;
-mod inbox;
+mod immediates;
+mod matcher;
 mod outbox;
 mod outgoing;
 mod regions;
 mod reply;
-mod signals;
 mod stream;
 mod target;
 
-pub(crate) use inbox::Inbox;
+pub(crate) use immediates::Immediates;
+pub(crate) use matcher::Matcher;
 pub(crate) use outbox::Outbox;
 pub(crate) use outgoing::{Fragment, Outgoing};
-pub(crate) use regions::{Done, Regions};
+pub(crate) use regions::{Executed, Regions};
 pub(crate) use reply::{Reply, data_header};
-pub(crate) use signals::Signals;
 pub(crate) use stream::Stream;
-pub(crate) use target::{Outlet, Piece, Verdict, take_datagram};
+pub(crate) use target::{Outcome, Segment, TransmitHandle, take_datagram};
 
 use crate::{Completion, Envelope, OpError, OpId, PeerId};
 use std::collections::VecDeque;

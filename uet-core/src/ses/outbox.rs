@@ -3,7 +3,7 @@
 //! Every send is deferrable, so the receiver decides whether an unexpected message is stashed or
 //! stays here until its receive is posted. No budget has to be agreed, and none can be overrun.
 
-use super::outgoing::{Cut, Owner};
+use super::outgoing::{BuiltPacket, Owner};
 use super::{Events, Fragment, Outgoing, Tokens, atomic};
 use crate::profile::Sizes;
 use crate::wire::{ResponseFormat, ResponseOpcode, ReturnCode, SesResponse};
@@ -11,9 +11,9 @@ use crate::{Config, Memory, OpError, OpId, Placement, RegionId, push_sparingly};
 use std::collections::VecDeque;
 
 /// Half of the ids, so that none is used twice at once.
-const MOST_STARTED: usize = 1 << 15;
+const MAX_STARTED: usize = 1 << 15;
 /// Reads ask for no more packets than this at once, since the target must remember each.
-const MOST_READ_AHEAD: u64 = 1024;
+const MAX_READ_AHEAD: u64 = 1024;
 
 /// A message that has been given an id.
 struct Started {
@@ -73,9 +73,9 @@ impl Outbox {
         // A read's bytes are taken as they leave its target, so an ordered write could change them until then.
         let is_fenced =
             || self.unfinished().is_none() && self.queued.front().is_some_and(Outgoing::waits_for_reads);
-        self.started.len() < MOST_STARTED
+        self.started.len() < MAX_STARTED
             && (self.reading == 0
-                || (self.reading < MOST_READ_AHEAD * u64::from(self.sizes.payload) && !is_fenced()))
+                || (self.reading < MAX_READ_AHEAD * u64::from(self.sizes.payload) && !is_fenced()))
     }
 
     pub fn is_reading(&self) -> bool {
@@ -111,8 +111,8 @@ impl Outbox {
     }
 
     /// The packet of an unanswered fragment.
-    pub fn packet(&self, fragment: Fragment, config: &Config) -> Cut {
-        self.started[self.index(fragment.message_id)].message.cut(fragment, config)
+    pub fn packet(&self, fragment: Fragment, config: &Config) -> BuiltPacket {
+        self.started[self.index(fragment.message_id)].message.build(fragment, config)
     }
 
     /// Takes a fragment's one response, with any data; `None` is an implied success.
@@ -316,9 +316,10 @@ mod tests {
         outbox
     }
 
-    fn cut(outbox: &mut Outbox) -> (Fragment, SesRequest, Option<Span>) {
+    fn next_packet(outbox: &mut Outbox) -> (Fragment, SesRequest, Option<Span>) {
         let fragment = outbox.next_fragment().unwrap().0;
-        let Cut { ses: Ses::Request(header), payload, .. } = outbox.packet(fragment, &Config::default())
+        let BuiltPacket { ses: Ses::Request(header), payload, .. } =
+            outbox.packet(fragment, &Config::default())
         else {
             panic!()
         };
@@ -329,7 +330,7 @@ mod tests {
     fn a_send_completes_when_every_packet_is_answered() {
         let (mut outbox, mut events) = (outbox_with(5000), Events::default());
         assert_eq!(outbox.backlog(), 4096 + 112 + 1024);
-        let (first, last) = (cut(&mut outbox), cut(&mut outbox));
+        let (first, last) = (next_packet(&mut outbox), next_packet(&mut outbox));
         assert!(
             first.1.som && last.1.eom && last.2.unwrap().range() == (4096..5000) && outbox.backlog() == 0
         );
@@ -342,12 +343,12 @@ mod tests {
     #[test]
     fn a_restart_that_overtakes_the_deferral_sends_the_message_once_more() {
         let (mut outbox, mut events) = (outbox_with(20_000), Events::default());
-        let first = cut(&mut outbox);
+        let first = next_packet(&mut outbox);
         assert!(outbox.restart(Tokens { sender: 7, receiver: 9 }));
         let deferral =
             SesResponse { opcode: ResponseOpcode::RESPONSE, return_code: ReturnCode::OK, ..<_>::default() };
         outbox.on_response(first.0, Some((&deferral, &[])), &mut NoMemory, &mut events);
-        let (end, again) = (cut(&mut outbox), cut(&mut outbox));
+        let (end, again) = (next_packet(&mut outbox), next_packet(&mut outbox));
         assert!(end.1.eom && !end.1.ie && end.2.is_none());
         assert!(again.1.som && again.1.target_restart_token == 9 && again.1.message_id == 1);
         assert!(events.completions.is_empty() && !outbox.restart(Tokens { sender: 7, receiver: 9 }));
@@ -356,14 +357,15 @@ mod tests {
     #[test]
     fn a_cancelled_send_never_names_its_span_again() {
         let (mut outbox, mut events) = (outbox_with(20_000), Events::default());
-        let first = cut(&mut outbox);
+        let first = next_packet(&mut outbox);
         outbox.cancel(&mut |_| true, &mut events);
         assert_eq!(events.completions[0].result, Err(OpError::Cancelled));
-        let Cut { ses: Ses::Request(resent), payload: data, .. } = outbox.packet(first.0, &Config::default())
+        let BuiltPacket { ses: Ses::Request(resent), payload: data, .. } =
+            outbox.packet(first.0, &Config::default())
         else {
             panic!()
         };
-        let end = cut(&mut outbox);
+        let end = next_packet(&mut outbox);
         assert!(resent.ie && data.is_none() && end.1.ie && end.1.eom && end.2.is_none());
     }
 }

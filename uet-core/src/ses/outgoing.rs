@@ -23,7 +23,7 @@ pub(crate) struct Fragment {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Owner {
     Caller(OpId, Span),
-    /// It is registered memory that a peer has asked for.
+    /// Registered memory that a peer is reading.
     Region(Span),
     /// It asks a peer to restart a deferred message.
     Restart,
@@ -54,7 +54,7 @@ pub(crate) struct Outgoing {
 }
 
 /// A packet's SES header and what follows it.
-pub(crate) struct Cut {
+pub(crate) struct BuiltPacket {
     pub ses: Ses,
     /// An atomic's one operand, big-endian, and its length.
     pub operand: ([u8; 8], usize),
@@ -169,7 +169,7 @@ impl Outgoing {
         Some(Fragment { message_id, offset, len: len as u16, last: len == left })
     }
 
-    pub fn cut(&self, fragment: Fragment, config: &Config) -> Cut {
+    pub fn build(&self, fragment: Fragment, config: &Config) -> BuiltPacket {
         let payload = match self.owner {
             Owner::Caller(_, span) | Owner::Region(span)
                 if fragment.len > 0 && self.destination().is_none() =>
@@ -178,8 +178,12 @@ impl Outgoing {
             }
             _ => None,
         };
-        let mut cut =
-            Cut { ses: Ses::None, operand: ([0; 8], 0), payload, awaited: fragment.last && !self.lazy };
+        let mut built = BuiltPacket {
+            ses: Ses::None,
+            operand: ([0; 8], 0),
+            payload,
+            awaited: fragment.last && !self.lazy,
+        };
         let (payload_length, is_gone) =
             (payload.map_or(0, |_| fragment.len), matches!(self.owner, Owner::Gone));
         let Tokens { sender, receiver } = self.tokens;
@@ -207,22 +211,22 @@ impl Outgoing {
             Kind::ReadData(first) => {
                 let return_code = if is_gone { ReturnCode::BAD_MKEY } else { ReturnCode::OK };
                 let message_offset = first.message_offset + fragment.offset;
-                cut.awaited = message_offset + u32::from(fragment.len) == first.modified_length;
-                return Cut {
+                built.awaited = message_offset + u32::from(fragment.len) == first.modified_length;
+                return BuiltPacket {
                     ses: Ses::Response(SesResponse { return_code, payload_length, message_offset, ..first }),
-                    ..cut
+                    ..built
                 };
             }
             Kind::Restart => {
                 header.opcode = Opcode::DEFERRABLE_RTR;
                 (header.initiator_restart_token, header.target_restart_token) = (receiver, sender);
             }
-            Kind::Request(action) => self.describe(action, fragment, &mut header, &mut cut),
+            Kind::Request(action) => self.describe(action, fragment, &mut header, &mut built),
         }
-        Cut { ses: Ses::Request(header), ..cut }
+        BuiltPacket { ses: Ses::Request(header), ..built }
     }
 
-    fn describe(&self, action: Action, fragment: Fragment, header: &mut SesRequest, cut: &mut Cut) {
+    fn describe(&self, action: Action, fragment: Fragment, header: &mut SesRequest, built: &mut BuiltPacket) {
         (header.opcode, header.buffer_offset) = match action {
             Action::Send if self.target.delivery == crate::Delivery::Uud => (Opcode::DATAGRAM_SEND, 0),
             Action::Send if self.envelope.tag.is_some() => (Opcode::DEFERRABLE_TSEND, 0),
@@ -241,7 +245,7 @@ impl Outgoing {
                 (header.atomic.opcode, header.atomic.datatype) = (op as u8, dtype.code());
                 (header.atomic.swap, header.atomic.compare) = (operand.into(), compare.into());
                 header.request_length = if op.compares() { OPERANDS } else { dtype.size() as u32 };
-                cut.operand = (
+                built.operand = (
                     (operand << (64 - 8 * dtype.size())).to_be_bytes(),
                     if op.compares() { 0 } else { dtype.size() },
                 );
@@ -251,7 +255,7 @@ impl Outgoing {
     }
 }
 
-impl Cut {
+impl BuiltPacket {
     pub fn into_transmit(self, peer: PeerId, entropy: u16, pds: crate::wire::Pds) -> crate::Transmit {
         let mut header = crate::wire::Headers::new(pds, self.ses).encode();
         header.append(&self.operand.0[..self.operand.1]);

@@ -3,7 +3,7 @@
 //! Every packet is checked by itself, against the whole message that it claims to be part of. So
 //! nothing that an earlier packet said, or a region that has since gone, can let it reach further.
 
-use super::{Piece, Reply, atomic};
+use super::{Reply, Segment, atomic};
 use crate::wire::{Opcode, RequestFormat, ReturnCode, SesRequest};
 use crate::{Access, AtomicOp, Config, DType, Memory, Placement, Span};
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ const SECRET_BITS: u32 = 48;
 
 /// What is left to do for a packet that has been executed.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Done {
+pub(crate) enum Executed {
     Nothing,
     /// The response carries data.
     Reply(Reply),
@@ -83,11 +83,11 @@ impl Regions {
     /// Executes a well-formed packet of a write, a read or an atomic.
     pub fn execute(
         &self,
-        piece: &Piece,
+        segment: &Segment,
         memory: &mut impl Memory,
         config: &Config,
-    ) -> Result<Done, ReturnCode> {
-        let header = piece.header;
+    ) -> Result<Executed, ReturnCode> {
+        let header = segment.header;
         check_address(header, config)?;
         // The short formats have no key, or no id for the data that returns.
         let answers_with_data = matches!(header.opcode, Opcode::READ | Opcode::FETCHING_ATOMIC);
@@ -102,76 +102,77 @@ impl Regions {
                 .part(header.message_offset.into(), len.into()))
         };
         match header.opcode {
-            Opcode::WRITE => part(piece.len)
-                .map(|span| memory.place(span, Placement::Copy, piece.bytes))
-                .map(|()| Done::Nothing),
-            Opcode::READ => part(piece.wanted(config)).map(Done::Read),
-            _ => self.execute_atomic(piece, memory, config),
+            Opcode::WRITE => part(segment.len)
+                .map(|span| memory.place(span, Placement::Copy, segment.bytes))
+                .map(|()| Executed::Nothing),
+            Opcode::READ => part(segment.wanted(config)).map(Executed::Read),
+            _ => self.execute_atomic(segment, memory, config),
         }
     }
 
     /// The same for a packet that may come again.
     pub fn execute_idempotent(
         &self,
-        piece: &Piece,
+        segment: &Segment,
         max_payload: u32,
         memory: &mut impl Memory,
         config: &Config,
-    ) -> Result<Done, ReturnCode> {
-        let header = piece.header;
+    ) -> Result<Executed, ReturnCode> {
+        let header = segment.header;
         match header.opcode {
             Opcode::WRITE | Opcode::READ if header.match_bits & IDEMPOTENT == 0 => {
                 Err(ReturnCode::OP_VIOLATION)
             }
-            Opcode::READ if piece.wanted(config) > max_payload => Err(ReturnCode::UNSUPPORTED_SIZE),
-            Opcode::WRITE | Opcode::READ if !header.hd && !header.ie => self.execute(piece, memory, config),
+            Opcode::READ if segment.wanted(config) > max_payload => Err(ReturnCode::UNSUPPORTED_SIZE),
+            Opcode::WRITE | Opcode::READ if !header.hd && !header.ie => self.execute(segment, memory, config),
             _ => Err(ReturnCode::UNSUPPORTED_OP),
         }
     }
 
     fn execute_atomic(
         &self,
-        piece: &Piece,
+        segment: &Segment,
         memory: &mut impl Memory,
         config: &Config,
-    ) -> Result<Done, ReturnCode> {
-        let (header, fetches) = (piece.header, piece.header.opcode == Opcode::FETCHING_ATOMIC);
+    ) -> Result<Executed, ReturnCode> {
+        let (header, fetches) = (segment.header, segment.header.opcode == Opcode::FETCHING_ATOMIC);
         let dtype = DType::from_code(header.atomic.datatype).ok_or(ReturnCode::AMO_UNSUPPORTED_DT)?;
         let op = AtomicOp::from_code(header.atomic.opcode).filter(|&op| atomic::is_defined(op, dtype));
         let (op, size) = (op.ok_or(ReturnCode::AMO_UNSUPPORTED_OP)?, dtype.size());
         let is_single = fetches || op.compares();
         let whole =
             self.resolve(header, if is_single { size as u64 } else { header.request_length.into() }, config)?;
-        let lengths = [header.request_length, header.message_offset, piece.len];
+        let lengths = [header.request_length, header.message_offset, segment.len];
         if !header.buffer_offset.is_multiple_of(size as u64) {
             return Err(ReturnCode::AMO_UNALIGNED);
         } else if lengths.iter().any(|len| !len.is_multiple_of(size as u32))
             || (is_single
                 && !(header.som
                     && header.eom
-                    && (op.compares() || op == AtomicOp::Read || piece.bytes.len() == size)))
+                    && (op.compares() || op == AtomicOp::Read || segment.bytes.len() == size)))
         {
             return Err(ReturnCode::AMO_UNSUPPORTED_SIZE);
         }
         if !is_single {
-            memory.update(whole.part(header.message_offset.into(), piece.len.into()), &mut |elements| {
-                for (element, operand) in elements.chunks_exact_mut(size).zip(piece.bytes.chunks_exact(size))
+            memory.update(whole.part(header.message_offset.into(), segment.len.into()), &mut |elements| {
+                for (element, operand) in
+                    elements.chunks_exact_mut(size).zip(segment.bytes.chunks_exact(size))
                 {
                     atomic::apply(op, dtype, element, atomic::from_big_endian(operand), 0);
                 }
             });
-            return Ok(Done::Nothing);
+            return Ok(Executed::Nothing);
         }
         let operand =
-            if op.compares() { header.atomic.swap as u64 } else { atomic::from_big_endian(piece.bytes) };
+            if op.compares() { header.atomic.swap as u64 } else { atomic::from_big_endian(segment.bytes) };
         let mut old = 0;
         memory.update(whole, &mut |element| {
             old = atomic::apply(op, dtype, element, operand, header.atomic.compare as u64)
         });
         Ok(if fetches {
-            Done::Reply(Reply::with_data(header, &old.to_be_bytes()[8 - size..]))
+            Executed::Reply(Reply::with_data(header, &old.to_be_bytes()[8 - size..]))
         } else {
-            Done::Nothing
+            Executed::Nothing
         })
     }
 }

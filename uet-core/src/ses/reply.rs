@@ -3,17 +3,17 @@
 use crate::wire::{ResponseFormat, ResponseOpcode, ReturnCode, SesRequest, SesResponse};
 
 /// The longest read that is answered in its ACK.
-pub(crate) const MOST_IN_ACK: usize = 16;
+pub(crate) const MAX_IN_ACK: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Reply {
     pub header: SesResponse,
-    data: [u8; MOST_IN_ACK],
+    data: [u8; MAX_IN_ACK],
 }
 
 impl Reply {
     /// It accepts no bytes: an error, or with `OK` a deferral.
-    pub fn verdict(request: &SesRequest, return_code: ReturnCode) -> Self {
+    pub fn without_data(request: &SesRequest, return_code: ReturnCode) -> Self {
         let header = SesResponse {
             list: (return_code == ReturnCode::OK).into(),
             opcode: ResponseOpcode::RESPONSE,
@@ -26,7 +26,7 @@ impl Reply {
     }
 
     pub fn with_data(request: &SesRequest, bytes: &[u8]) -> Self {
-        let mut data = [0; MOST_IN_ACK];
+        let mut data = [0; MAX_IN_ACK];
         data[..bytes.len()].copy_from_slice(bytes);
         Self { header: data_header(request, bytes.len() as u16), data }
     }

@@ -1,10 +1,10 @@
 //! The messages arriving on one PDC, in the order they were sent.
 
-use super::inbox::MessageKey;
+use super::matcher::MessageKey;
 use crate::wire::{Opcode, Psn, SesRequest};
 use std::collections::VecDeque;
 
-/// One attempt at a message. It outlives the message's place in the inbox, so that late packets
+/// One attempt at a message. It outlives the message's place in the matcher, so that late packets
 /// are never taken for the start of a new one.
 pub(super) struct Entry {
     id: u16,
@@ -13,7 +13,7 @@ pub(super) struct Entry {
     /// Its last packet, once seen.
     pub end: Option<Psn>,
     pub len: u32,
-    /// Its record in the inbox, unless it was refused or needs none.
+    /// Its record in the matcher, unless it was refused or needs none.
     pub message: Option<MessageKey>,
     /// Whether its data is wanted. It never becomes so again.
     pub placing: bool,
@@ -26,8 +26,8 @@ pub(super) struct Entry {
 pub(crate) struct Stream {
     entries: VecDeque<Entry>,
     /// How many entries at the front have no unseen message before them.
-    in_turn: usize,
-    /// Our senders number messages in order, which shows whose turn it is without waiting for
+    in_order: usize,
+    /// Our senders number messages in order, which shows which is next without waiting for
     /// every packet of the one before.
     next_id: u16,
 }
@@ -52,11 +52,11 @@ impl Stream {
     }
 
     /// Whether a new message at `index` has no unseen one before it.
-    pub(super) fn is_in_turn(&self, index: usize, id: u16, no_hole_before: bool) -> bool {
-        index < self.in_turn || (index == self.in_turn && (id == self.next_id || no_hole_before))
+    pub(super) fn is_in_order(&self, index: usize, id: u16, no_hole_before: bool) -> bool {
+        index < self.in_order || (index == self.in_order && (id == self.next_id || no_hole_before))
     }
 
-    pub(super) fn insert(&mut self, index: usize, psn: Psn, header: &SesRequest, in_turn: bool) {
+    pub(super) fn insert(&mut self, index: usize, psn: Psn, header: &SesRequest, in_order: bool) {
         let id = header.message_id;
         self.entries.reserve_exact(usize::from(self.entries.capacity() == 0));
         self.entries.insert(
@@ -72,8 +72,8 @@ impl Stream {
                 landed: (0, None),
             },
         );
-        if in_turn {
-            self.in_turn += 1;
+        if in_order {
+            self.in_order += 1;
             self.next_id = id.wrapping_add(1);
         }
     }
@@ -82,13 +82,13 @@ impl Stream {
         &mut self.entries[index]
     }
 
-    /// The next entry whose turn has come, given that all packets up to `complete` are here.
-    pub(super) fn next_in_turn(&mut self, complete: Psn) -> Option<&Entry> {
+    /// The next entry that is now in order, given that all packets up to `complete` are here.
+    pub(super) fn next_in_order(&mut self, complete: Psn) -> Option<&Entry> {
         let entry = self
             .entries
-            .get(self.in_turn)
+            .get(self.in_order)
             .filter(|it| it.id == self.next_id || it.psn.since(complete) <= 0)?;
-        self.in_turn += 1;
+        self.in_order += 1;
         self.next_id = entry.id.wrapping_add(1);
         Some(entry)
     }
@@ -96,16 +96,16 @@ impl Stream {
     /// Removes the oldest entry if no more of its packets can come.
     pub(super) fn pop_finished(&mut self, complete: Psn) -> Option<Entry> {
         let end = self.entries.front()?.end.or_else(|| Some(self.entries.get(1)?.psn))?;
-        if self.in_turn == 0 || end.since(complete) > 0 {
+        if self.in_order == 0 || end.since(complete) > 0 {
             return None;
         }
-        self.in_turn -= 1;
+        self.in_order -= 1;
         self.entries.pop_front()
     }
 
-    /// Each remaining entry, with whether its turn had come.
+    /// Each remaining entry, with whether it was in order.
     pub(super) fn into_entries(self) -> impl Iterator<Item = (Entry, bool)> {
-        self.entries.into_iter().enumerate().map(move |(index, entry)| (entry, index < self.in_turn))
+        self.entries.into_iter().enumerate().map(move |(index, entry)| (entry, index < self.in_order))
     }
 }
 
@@ -113,17 +113,17 @@ impl Stream {
 mod tests {
     use super::*;
 
-    /// Adds a packet from the middle of message `id`. Returns whether the message is new and in turn.
+    /// Adds a packet from the middle of message `id`. Returns whether the message is new and in order.
     fn arrive(stream: &mut Stream, psn: u32, id: u16) -> bool {
         let header = SesRequest { message_id: id, ..<_>::default() };
         let Err(index) = stream.find(Psn(psn), &header) else { return false };
-        let in_turn = stream.is_in_turn(index, id, false);
-        stream.insert(index, Psn(psn), &header, in_turn);
-        in_turn
+        let in_order = stream.is_in_order(index, id, false);
+        stream.insert(index, Psn(psn), &header, in_order);
+        in_order
     }
 
     fn released(stream: &mut Stream, complete: u32) -> Vec<u16> {
-        std::iter::from_fn(|| stream.next_in_turn(Psn(complete)).map(|entry| entry.id)).collect()
+        std::iter::from_fn(|| stream.next_in_order(Psn(complete)).map(|entry| entry.id)).collect()
     }
 
     #[test]

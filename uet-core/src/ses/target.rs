@@ -1,15 +1,15 @@
 //! Executing one fresh request: finding or opening its message, and placing its bytes.
 
-use super::inbox::{Admission, Body};
+use super::matcher::{Admission, Body};
 use super::regions::{check_address, is_remote_access};
-use super::reply::MOST_IN_ACK;
-use super::{Done, Outgoing, Reply, Stream, Tokens, data_header};
+use super::reply::MAX_IN_ACK;
+use super::{Executed, Outgoing, Reply, Stream, Tokens, data_header};
 use crate::context::Context;
 use crate::wire::{Opcode, Psn, RequestFormat, ReturnCode, SesRequest};
 use crate::{Config, Envelope, Memory, PeerId};
 
 /// A request's SES header and payload.
-pub(crate) struct Piece<'a> {
+pub(crate) struct Segment<'a> {
     pub header: &'a SesRequest,
     pub bytes: &'a [u8],
     /// The payload's length, which `bytes` has too unless a simulator left it out.
@@ -17,7 +17,7 @@ pub(crate) struct Piece<'a> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Outcome {
     /// The default response will do.
     Accepted,
     /// The sender must get this response.
@@ -26,7 +26,7 @@ pub(crate) enum Verdict {
     NoRoom,
 }
 
-impl Piece<'_> {
+impl Segment<'_> {
     pub fn is_well_formed(&self) -> bool {
         let header = self.header;
         let end = header.message_offset.checked_add(self.len);
@@ -69,13 +69,13 @@ impl Piece<'_> {
         }
     }
 
-    fn respond(&self, return_code: ReturnCode) -> Verdict {
-        Verdict::Guaranteed(Reply::verdict(self.header, return_code))
+    fn respond(&self, return_code: ReturnCode) -> Outcome {
+        Outcome::Guaranteed(Reply::without_data(self.header, return_code))
     }
 }
 
 /// What a request may want of our sending half.
-pub(crate) trait Outlet {
+pub(crate) trait TransmitHandle {
     /// Sends a deferred message again, if it is there.
     fn restart(&mut self, tokens: Tokens) -> bool;
 
@@ -89,36 +89,36 @@ impl Stream {
         &mut self,
         peer: PeerId,
         (psn, no_hole_before): (Psn, bool),
-        piece: &Piece,
-        outlet: &mut impl Outlet,
+        segment: &Segment,
+        handle: &mut impl TransmitHandle,
         memory: &mut impl Memory,
         cx: &mut Context,
-    ) -> Verdict {
-        let header = piece.header;
+    ) -> Outcome {
+        let header = segment.header;
         if is_remote_access(header.opcode) {
-            return self.access(peer, (psn, no_hole_before), piece, outlet, memory, cx);
+            return self.access(peer, (psn, no_hole_before), segment, handle, memory, cx);
         }
-        let mut verdict = Verdict::Accepted;
+        let mut outcome = Outcome::Accepted;
         let index = match self.find(psn, header) {
             Ok(index) => index,
             Err(index) => {
-                let in_turn = self.is_in_turn(index, header.message_id, no_hole_before);
-                let admission = open(peer, piece, in_turn, outlet, memory, cx);
+                let in_order = self.is_in_order(index, header.message_id, no_hole_before);
+                let admission = open(peer, segment, in_order, handle, memory, cx);
                 if admission == Some(Admission::NoRoom) {
-                    return Verdict::NoRoom;
+                    return Outcome::NoRoom;
                 }
-                self.insert(index, psn, header, in_turn);
+                self.insert(index, psn, header, in_order);
                 match admission {
                     Some(Admission::Admitted(key, body)) => {
                         let (entry, deferred) = (self.entry(index), matches!(body, Body::Deferred(_)));
                         (entry.message, entry.placing) = (Some(key), !deferred);
-                        cx.counters.stashed += u64::from(matches!(body, Body::Stashed(_)));
+                        cx.counters.stashed += u64::from(matches!(body, Body::Buffered(_)));
                         if deferred {
                             cx.counters.deferred += 1;
-                            verdict = piece.respond(ReturnCode::OK);
+                            outcome = segment.respond(ReturnCode::OK);
                         }
                     }
-                    Some(Admission::Failed(code)) => verdict = piece.respond(code),
+                    Some(Admission::Failed(code)) => outcome = segment.respond(code),
                     _ => {}
                 }
                 index
@@ -131,24 +131,24 @@ impl Stream {
         if header.som
             && let Some(key) = entry.message
         {
-            cx.inbox.on_first_packet(key, piece.header_data());
+            cx.matcher.on_first_packet(key, segment.header_data());
         }
         let Some(key) = entry.message.filter(|_| entry.placing) else {
             // Only an error can end an operation on memory with another opcode than its own.
             entry.placing = false;
-            return verdict;
+            return outcome;
         };
         let placed = if is_failed(header) {
             Err(ReturnCode::INITIATOR_ERROR)
         } else if header.request_length != entry.len {
             Err(ReturnCode::BAD_ADDR)
         } else {
-            cx.inbox.place(key, (header.message_offset, piece.len, piece.bytes), memory, &mut cx.events)
+            cx.matcher.place(key, (header.message_offset, segment.len, segment.bytes), memory, &mut cx.events)
         };
-        let Err(code) = placed else { return verdict };
+        let Err(code) = placed else { return outcome };
         entry.placing = false;
-        cx.inbox.abandon(key, memory, &mut cx.events);
-        piece.respond(code)
+        cx.matcher.abandon(key, memory, &mut cx.events);
+        segment.respond(code)
     }
 
     /// The same for a write, a read or an atomic.
@@ -156,47 +156,47 @@ impl Stream {
         &mut self,
         peer: PeerId,
         (psn, no_hole_before): (Psn, bool),
-        piece: &Piece,
-        outlet: &mut impl Outlet,
+        segment: &Segment,
+        handle: &mut impl TransmitHandle,
         memory: &mut impl Memory,
         cx: &mut Context,
-    ) -> Verdict {
-        let (header, found) = (piece.header, self.find(psn, piece.header));
+    ) -> Outcome {
+        let (header, found) = (segment.header, self.find(psn, segment.header));
         let entry = found.ok().map(|index| &*self.entry(index));
         let (landed, immediate) = entry.map_or((0, None), |it| it.landed);
-        let (landed, immediate) = (landed.saturating_add(piece.len), immediate.or(piece.header_data()));
+        let (landed, immediate) = (landed.saturating_add(segment.len), immediate.or(segment.header_data()));
         let signal = immediate.filter(|_| header.opcode == Opcode::WRITE && landed == header.request_length);
         let executed = match entry {
             Some(entry) if entry.opcode != header.opcode || entry.len != header.request_length => {
                 Err(ReturnCode::BAD_ADDR)
             }
             // The first error was the message's verdict.
-            Some(entry) if !entry.placing => Ok(Done::Nothing),
+            Some(entry) if !entry.placing => Ok(Executed::Nothing),
             _ if header.ie => Err(ReturnCode::INITIATOR_ERROR),
-            _ if signal.is_some() && cx.signals.unclaimed() >= cx.config.max_unexpected => {
-                return Verdict::NoRoom;
+            _ if signal.is_some() && cx.immediates.unclaimed() >= cx.config.max_unexpected => {
+                return Outcome::NoRoom;
             }
-            _ => cx.regions.execute(piece, memory, &cx.config),
+            _ => cx.regions.execute(segment, memory, &cx.config),
         };
         let is_good = executed.is_ok() && entry.is_none_or(|it| it.placing);
-        let verdict = match executed {
-            Ok(Done::Nothing) => Verdict::Accepted,
-            Ok(Done::Reply(reply)) => Verdict::Guaranteed(reply),
-            Ok(Done::Read(span)) if header.request_length as usize <= MOST_IN_ACK => {
+        let outcome = match executed {
+            Ok(Executed::Nothing) => Outcome::Accepted,
+            Ok(Executed::Reply(reply)) => Outcome::Guaranteed(reply),
+            Ok(Executed::Read(span)) if header.request_length as usize <= MAX_IN_ACK => {
                 let mut reply = Reply::with_data(header, &[]);
                 memory.update(span, &mut |bytes| reply = Reply::with_data(header, bytes));
-                Verdict::Guaranteed(reply)
+                Outcome::Guaranteed(reply)
             }
-            Ok(Done::Read(span))
-                if outlet.send_back(Outgoing::read_data(peer, data_header(header, 0), span), cx) =>
+            Ok(Executed::Read(span))
+                if handle.send_back(Outgoing::read_data(peer, data_header(header, 0), span), cx) =>
             {
-                Verdict::Accepted
+                Outcome::Accepted
             }
-            Ok(Done::Read(_)) => return Verdict::NoRoom,
-            Err(code) => piece.respond(code),
+            Ok(Executed::Read(_)) => return Outcome::NoRoom,
+            Err(code) => segment.respond(code),
         };
         let index = found.unwrap_or_else(|index| {
-            self.insert(index, psn, header, self.is_in_turn(index, header.message_id, no_hole_before));
+            self.insert(index, psn, header, self.is_in_order(index, header.message_id, no_hole_before));
             index
         });
         let entry = self.entry(index);
@@ -205,32 +205,32 @@ impl Stream {
             (entry.placing, entry.landed) = (is_good && signal.is_none(), (landed, immediate));
         }
         if let Some(immediate) = signal.filter(|_| is_good) {
-            cx.signals.land(Envelope { data: Some(immediate), ..piece.envelope(peer) }, &mut cx.events);
+            cx.immediates.land(Envelope { data: Some(immediate), ..segment.envelope(peer) }, &mut cx.events);
         }
-        verdict
+        outcome
     }
 
     /// Acts on what the latest packet has made known: all up to `complete` are here.
     pub fn advance(&mut self, complete: Psn, memory: &mut impl Memory, cx: &mut Context) {
-        while let Some(entry) = self.next_in_turn(complete) {
+        while let Some(entry) = self.next_in_order(complete) {
             if let Some(key) = entry.message {
-                cx.inbox.give_turn(key, memory, &mut cx.events);
+                cx.matcher.mark_in_order(key, memory, &mut cx.events);
             }
         }
         while let Some(entry) = self.pop_finished(complete) {
-            if let Some(key) = entry.message.filter(|&key| entry.placing && cx.inbox.is_incomplete(key)) {
-                cx.inbox.abandon(key, memory, &mut cx.events);
+            if let Some(key) = entry.message.filter(|&key| entry.placing && cx.matcher.is_incomplete(key)) {
+                cx.matcher.abandon(key, memory, &mut cx.events);
             }
         }
     }
 
-    /// The PDC is gone, so what is unfinished or out of turn will stay so.
+    /// The PDC is gone, so what is unfinished or out of order will stay so.
     pub fn close(self, memory: &mut impl Memory, cx: &mut Context) {
-        for (entry, in_turn) in self.into_entries() {
+        for (entry, in_order) in self.into_entries() {
             if let Some(key) =
-                entry.message.filter(|&key| !in_turn || (entry.placing && cx.inbox.is_incomplete(key)))
+                entry.message.filter(|&key| !in_order || (entry.placing && cx.matcher.is_incomplete(key)))
             {
-                cx.inbox.abandon(key, memory, &mut cx.events);
+                cx.matcher.abandon(key, memory, &mut cx.events);
             }
         }
     }
@@ -243,16 +243,16 @@ fn is_failed(header: &SesRequest) -> bool {
 /// Starts the operation of a message's first packet. `None`: it is already done.
 fn open(
     peer: PeerId,
-    piece: &Piece,
-    in_turn: bool,
-    outlet: &mut impl Outlet,
+    segment: &Segment,
+    in_order: bool,
+    handle: &mut impl TransmitHandle,
     memory: &mut impl Memory,
     cx: &mut Context,
 ) -> Option<Admission> {
-    let header = piece.header;
+    let header = segment.header;
     let (theirs, ours) = (header.initiator_restart_token, header.target_restart_token);
     let deferrable = matches!(header.opcode, Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND);
-    let envelope = piece.envelope(peer);
+    let envelope = segment.envelope(peer);
     // A restart request cannot know our process, and has a token instead.
     if header.opcode != Opcode::DEFERRABLE_RTR
         && let Err(code) = check_message_address(header, &cx.config)
@@ -260,11 +260,13 @@ fn open(
         return Some(Admission::Failed(code));
     }
     Some(match header.opcode {
-        _ if deferrable && ours != 0 => cx.inbox.readmit(envelope, Tokens { sender: theirs, receiver: ours }),
+        _ if deferrable && ours != 0 => {
+            cx.matcher.readmit(envelope, Tokens { sender: theirs, receiver: ours })
+        }
         _ if is_failed(header) => Admission::Failed(ReturnCode::INITIATOR_ERROR),
         Opcode::NO_OP => return None,
         Opcode::DEFERRABLE_RTR
-            if theirs != 0 && outlet.restart(Tokens { sender: ours, receiver: theirs }) =>
+            if theirs != 0 && handle.restart(Tokens { sender: ours, receiver: theirs }) =>
         {
             return None;
         }
@@ -274,7 +276,7 @@ fn open(
             Admission::Failed(ReturnCode::BAD_ADDR)
         }
         Opcode::SEND | Opcode::TAGGED_SEND | Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND => {
-            cx.inbox.admit(envelope, deferrable.then_some(theirs), in_turn, memory, &mut cx.events)
+            cx.matcher.admit(envelope, deferrable.then_some(theirs), in_order, memory, &mut cx.events)
         }
         _ => Admission::Failed(ReturnCode::UNSUPPORTED_OP),
     })
@@ -286,12 +288,12 @@ fn check_message_address(header: &SesRequest, config: &Config) -> Result<(), Ret
     if header.job_id == config.job_id { Ok(()) } else { Err(ReturnCode::PERM_VIOLATION) }
 }
 
-pub(crate) fn take_datagram(peer: PeerId, piece: &Piece, memory: &mut impl Memory, cx: &mut Context) {
-    let header = piece.header;
-    if header.opcode != Opcode::DATAGRAM_SEND || header.request_length != piece.len || is_failed(header) {
+pub(crate) fn take_datagram(peer: PeerId, segment: &Segment, memory: &mut impl Memory, cx: &mut Context) {
+    let header = segment.header;
+    if header.opcode != Opcode::DATAGRAM_SEND || header.request_length != segment.len || is_failed(header) {
         cx.counters.malformed += 1;
     } else if check_message_address(header, &cx.config).is_err()
-        || !cx.inbox.deliver(piece.envelope(peer), piece.bytes, memory, &mut cx.events)
+        || !cx.matcher.deliver(segment.envelope(peer), segment.bytes, memory, &mut cx.events)
     {
         cx.counters.refused += 1;
     }

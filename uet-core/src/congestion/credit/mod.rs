@@ -85,7 +85,7 @@ impl Credit {
     }
 
     /// How long a grant may take before it is worth asking again.
-    pub fn patience(&self) -> Nanos {
-        if let Self::Paced(it) = self { it.patience() } else { 0 }
+    pub fn probe_timeout(&self) -> Nanos {
+        if let Self::Paced(it) = self { it.probe_timeout() } else { 0 }
     }
 }

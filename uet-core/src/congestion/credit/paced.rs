@@ -6,13 +6,13 @@ use crate::profile::Sizes;
 use crate::{Config, Fabric, Nanos, Trim};
 
 /// Round trips without speculation after it has overflowed a queue.
-const CHASTENED_RTTS: u64 = 256;
+const SPECULATION_PAUSE_RTTS: u64 = 256;
 
 pub(crate) struct PacedCredit {
     /// Credit that nobody granted, so that a message need not wait a round trip. It is spent first.
     speculative: u64,
-    most_speculative: u64,
-    chastened_until: Nanos,
+    max_speculative: u64,
+    speculation_paused_until: Nanos,
     base_rtt: Nanos,
     quantum: u64,
     /// A window protects the fabric, so credit is only about the last hop.
@@ -32,8 +32,8 @@ impl PacedCredit {
     pub fn new(config: &Config, fabric: &Fabric, sizes: Sizes) -> Self {
         Self {
             speculative: config.standing_credit,
-            most_speculative: config.standing_credit,
-            chastened_until: 0,
+            max_speculative: config.standing_credit,
+            speculation_paused_until: 0,
             base_rtt: fabric.base_rtt,
             quantum: sizes.paced_grant(),
             has_window: config.congestion.has_window(),
@@ -78,11 +78,12 @@ impl PacedCredit {
     pub fn on_loss(&mut self, now: Nanos, charge: u64, trim: Option<Trim>) {
         // With no grant yet, what vanished may have overflowed even the queue for headers, in an incast.
         let on_the_way = trim.map_or(self.trims && self.last_grant.is_some(), |trim| trim == Trim::Fabric);
-        if on_the_way && self.has_window && self.chastened_until <= now {
+        if on_the_way && self.has_window && self.speculation_paused_until <= now {
             // It never took the receiver's link, so its repair can go at once.
             self.speculative += charge;
         } else if !on_the_way || !self.has_window {
-            (self.speculative, self.chastened_until) = (0, now + CHASTENED_RTTS * self.base_rtt);
+            (self.speculative, self.speculation_paused_until) =
+                (0, now + SPECULATION_PAUSE_RTTS * self.base_rtt);
         }
         // The lost packet may have been the only one to carry the target.
         if !self.requested {
@@ -91,10 +92,9 @@ impl PacedCredit {
     }
 
     pub fn on_resume(&mut self, now: Nanos, in_flight: u64) {
-        if self.chastened_until <= now {
+        if self.speculation_paused_until <= now {
             let unspent = self.granted.saturating_sub(self.spent);
-            self.speculative =
-                self.speculative.max(self.most_speculative.saturating_sub(in_flight + unspent));
+            self.speculative = self.speculative.max(self.max_speculative.saturating_sub(in_flight + unspent));
         }
         self.last_grant = self.last_grant.map(|_| now);
     }
@@ -106,7 +106,7 @@ impl PacedCredit {
     }
 
     /// Among many senders, grants are far more than a round trip apart.
-    pub fn patience(&self) -> Nanos {
+    pub fn probe_timeout(&self) -> Nanos {
         2 * self.grant_gap
     }
 }

@@ -1,4 +1,5 @@
-//! Credit from a receiver that grants from a pool, as it consumes packets.
+//! Credit from a receiver that grants from a pool, as it consumes packets. The standing credit is
+//! what other transports call unscheduled bytes: what a sender may send ahead of its grants.
 
 use crate::congestion::{from_units, to_units};
 

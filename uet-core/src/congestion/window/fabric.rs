@@ -1,6 +1,6 @@
 //! NSCC for known links that mark. The rules are the specification's, except where a constant says otherwise.
 
-use super::{Feedback, Loss};
+use super::{AckEvent, LossEvent};
 use crate::{Fabric, Nanos, Trim};
 
 /// Increases are in packets per round trip, on a network with this bandwidth-delay product.
@@ -19,7 +19,7 @@ const FAST_INCREASE: f64 = 0.6;
 const NO_QUEUE: f64 = 0.25;
 /// Ours: half the specification's, which empties the queue when all flows cut at once.
 const DECREASE_GAIN: f64 = 0.4;
-const LEAST_DECREASE_FACTOR: f64 = 0.5;
+const MIN_DECREASE_FACTOR: f64 = 0.5;
 /// Quick adapt fires when less than this part of the largest window got through.
 const POOR_DELIVERY: f64 = 1.0 / 8.0;
 
@@ -27,14 +27,14 @@ const POOR_DELIVERY: f64 = 1.0 / 8.0;
 /// two packets the window moves by small factors, and below one it is kept by pausing between packets.
 mod sparse {
     pub const BELOW_PACKETS: f64 = 2.0;
-    pub const LEAST_PACKETS: f64 = 1.0 / 32.0;
+    pub const MIN_PACKETS: f64 = 1.0 / 32.0;
     /// Growth for each packet delivered: in all cases, on an empty path, and when there is no queue at all.
     pub const GROWTH: [f64; 3] = [0.02, 0.1, 1.0];
     /// Packets added as well, which favours the smallest windows.
     pub const FAIR_PACKETS: f64 = 0.005;
     /// The cut for a loss, times the number in a row.
     pub const CUT: f64 = 0.05;
-    pub const LEAST_FACTOR: f64 = 0.6;
+    pub const MIN_FACTOR: f64 = 0.6;
 }
 
 /// Bytes and nanoseconds.
@@ -114,7 +114,7 @@ impl FabricWindow {
         self.last_sent = now;
     }
 
-    pub fn on_ack(&mut self, now: Nanos, ack: Feedback) {
+    pub fn on_ack(&mut self, now: Nanos, ack: AckEvent) {
         let (bytes, share) = (ack.bytes as f64, self.share(ack.bytes, ack.in_flight));
         self.quick.delivered += bytes;
         self.last_was_marked = ack.marked;
@@ -166,7 +166,7 @@ impl FabricWindow {
         }
     }
 
-    pub fn on_loss(&mut self, now: Nanos, loss: Loss) {
+    pub fn on_loss(&mut self, now: Nanos, loss: LossEvent) {
         if loss.trim.is_none() && self.has_credit && !self.last_was_marked {
             // A queue in the fabric would have marked first. This was the last hop, which is credit's business.
             return;
@@ -188,10 +188,7 @@ impl FabricWindow {
             self.losses_in_a_row += 1.0;
             // Pausing risks an idle link. It pays only in an incast, and there credit does better.
             let may_pause = loss.trim != Some(Trim::Fabric) && !self.has_credit;
-            self.scale_sparse(
-                (1.0 - sparse::CUT * self.losses_in_a_row).max(sparse::LEAST_FACTOR),
-                may_pause,
-            );
+            self.scale_sparse((1.0 - sparse::CUT * self.losses_in_a_row).max(sparse::MIN_FACTOR), may_pause);
         }
     }
 
@@ -209,7 +206,7 @@ impl FabricWindow {
     }
 
     fn scale(&mut self, factor: f64) {
-        self.window = (self.window * factor).clamp(sparse::LEAST_PACKETS * self.packet, self.ceiling);
+        self.window = (self.window * factor).clamp(sparse::MIN_PACKETS * self.packet, self.ceiling);
     }
 
     fn scale_sparse(&mut self, factor: f64, may_pause: bool) {
@@ -244,7 +241,7 @@ impl FabricWindow {
     fn decrease(&mut self, now: Nanos) {
         if self.average_delay > self.target && (now - self.last_decrease) as f64 > self.base_rtt {
             self.scale(
-                (1.0 - DECREASE_GAIN * (1.0 - self.target / self.average_delay)).max(LEAST_DECREASE_FACTOR),
+                (1.0 - DECREASE_GAIN * (1.0 - self.target / self.average_delay)).max(MIN_DECREASE_FACTOR),
             );
             self.last_decrease = now;
         }
@@ -266,7 +263,7 @@ mod tests {
     /// The change, in packets, that a window of 20 sees over its first round trip of such ACKs.
     fn change(delay: Nanos, marked: bool) -> f64 {
         let mut window = FabricWindow { average_delay: delay as f64, ..window_of(20.0) };
-        let ack = Feedback {
+        let ack = AckEvent {
             bytes: PACKET,
             in_flight: 20 * PACKET,
             rtt: Some(RTT + delay),
@@ -287,7 +284,7 @@ mod tests {
     #[test]
     fn heavy_trimming_takes_it_to_one_packet_at_once_and_then_below() {
         let mut window = window_of(50.0);
-        let trim = |in_flight| Loss { size: PACKET, in_flight, rtt: RTT, trim: Some(Trim::LastHop) };
+        let trim = |in_flight| LossEvent { size: PACKET, in_flight, rtt: RTT, trim: Some(Trim::LastHop) };
         [0, 2 * RTT].into_iter().for_each(|now| window.on_loss(now, trim(PACKET)));
         assert_eq!((window.window(), window.release_time()), (PACKET, None));
         (0..30).for_each(|_| window.on_loss(3 * RTT, trim(0)));
@@ -299,7 +296,7 @@ mod tests {
     #[test]
     fn a_dead_link_costs_only_the_packets_it_lost() {
         let mut window = window_of(50.0);
-        let loss = Loss { size: PACKET, in_flight: 0, rtt: RTT, trim: None };
+        let loss = LossEvent { size: PACKET, in_flight: 0, rtt: RTT, trim: None };
         [0, 2 * RTT, 4 * RTT].into_iter().for_each(|now| window.on_loss(now, loss));
         assert_eq!(window.window(), 47 * PACKET);
     }

@@ -4,7 +4,7 @@
 //! usually sees no ECN: sustained delay stands in for marks, and the gains do not grow with the
 //! round trip.
 
-use super::Feedback;
+use super::AckEvent;
 use crate::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 /// The queueing delay aimed for while no switch marks. It must clear the delay of batching.
@@ -17,7 +17,7 @@ const INITIAL_WINDOW: f64 = (256 << 10) as f64;
 const GAIN: f64 = 8192.0;
 const FAST_SCALE: f64 = 0.5;
 const DECREASE_GAIN: f64 = 0.8;
-const LEAST_DECREASE_FACTOR: f64 = 0.5;
+const MIN_DECREASE_FACTOR: f64 = 0.5;
 /// How long a mark proves that switches mark, a lowest round trip stands, and an idle window lasts.
 const MEMORY: Nanos = 5 * SECOND;
 
@@ -91,7 +91,7 @@ impl HostWindow {
         }
     }
 
-    pub fn on_ack(&mut self, now: Nanos, ack: Feedback) {
+    pub fn on_ack(&mut self, now: Nanos, ack: AckEvent) {
         self.last_ack = now;
         self.period.delivered += ack.bytes;
         self.stale = self.stale.saturating_sub(ack.bytes);
@@ -155,7 +155,7 @@ impl HostWindow {
         self.lowest_rtt[0].min(self.lowest_rtt[1])
     }
 
-    fn apply_penalty(&mut self, ack: &Feedback) -> bool {
+    fn apply_penalty(&mut self, ack: &AckEvent) -> bool {
         if ack.penalty > 0 {
             self.saved_window.get_or_insert(self.window);
             let cut = (u64::from(ack.penalty) * ack.bytes / 128) as f64;
@@ -184,7 +184,7 @@ impl HostWindow {
         self.unqueued = 0.0;
         let excess = self.average_delay - target as f64;
         if excess > 0.0 && self.stale == 0 && now - self.last_decrease > spacing {
-            let factor = (1.0 - DECREASE_GAIN * excess / self.average_delay).max(LEAST_DECREASE_FACTOR);
+            let factor = (1.0 - DECREASE_GAIN * excess / self.average_delay).max(MIN_DECREASE_FACTOR);
             self.window = (self.window * factor).max(floor.min(self.window));
             self.last_decrease = now;
         }

@@ -10,7 +10,7 @@ use host::HostWindow;
 
 /// What one ACK says.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Feedback {
+pub(crate) struct AckEvent {
     /// Nominal bytes newly acknowledged.
     pub bytes: u64,
     /// Nominal bytes that were in flight before it.
@@ -24,7 +24,7 @@ pub(crate) struct Feedback {
 
 /// A packet that was trimmed or lost, in nominal bytes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Loss {
+pub(crate) struct LossEvent {
     pub size: u64,
     /// What is still in flight.
     pub in_flight: u64,
@@ -85,14 +85,14 @@ impl Nscc {
         }
     }
 
-    pub fn on_ack(&mut self, now: Nanos, ack: Feedback) {
+    pub fn on_ack(&mut self, now: Nanos, ack: AckEvent) {
         match self {
             Self::Host(it) => it.on_ack(now, ack),
             Self::Fabric(it) => it.on_ack(now, ack),
         }
     }
 
-    pub fn on_loss(&mut self, now: Nanos, loss: Loss) {
+    pub fn on_loss(&mut self, now: Nanos, loss: LossEvent) {
         match self {
             Self::Host(it) => it.on_loss(now, loss.size, loss.in_flight, loss.rtt),
             Self::Fabric(it) => it.on_loss(now, loss),

@@ -11,7 +11,7 @@ slotmap::new_key_type! {
 }
 
 /// Copying more than this costs more than the round trip of asking the sender again.
-const LARGEST_STASHED: u32 = 1 << 20;
+const MAX_BUFFERED: u32 = 1 << 20;
 
 #[derive(Clone, Copy)]
 struct Receive {
@@ -37,7 +37,7 @@ pub(super) enum Body {
     /// Into its receive.
     Direct,
     /// Into a stash, even if its receive is posted midway, and from there in one piece.
-    Stashed(RegionId),
+    Buffered(RegionId),
     /// Nowhere: the sender keeps them until asked.
     Deferred(Tokens),
 }
@@ -47,7 +47,7 @@ struct Incoming {
     body: Body,
     missing: u32,
     /// Every message that its sender sent before it is known.
-    in_turn: bool,
+    in_order: bool,
     /// Its first packet has arrived, so `envelope.data` is known.
     has_first_packet: bool,
     receive: Option<Receive>,
@@ -63,25 +63,25 @@ pub(super) enum Admission {
     NoRoom,
 }
 
-pub(crate) struct Inbox {
+pub(crate) struct Matcher {
     posted: VecDeque<Receive>,
     messages: SlotMap<MessageKey, Incoming>,
-    /// Messages with no receive. Those in turn stand in their senders' order.
+    /// Messages with no receive. Those in order stand in their senders' order.
     unexpected: VecDeque<MessageKey>,
-    /// How many of them are not in turn.
+    /// How many of them are not in order.
     early: usize,
     /// Deferred messages that have a receive and wait for their restart.
     restarting: VecDeque<MessageKey>,
     max_unexpected: usize,
-    stash_room: u64,
+    buffer_room: u64,
     last_token: u32,
     last_claim: u64,
 }
 
-impl Inbox {
+impl Matcher {
     pub fn new(config: &Config) -> Self {
         let (posted, messages, unexpected, restarting) = <_>::default();
-        let (max_unexpected, stash_room) = (config.max_unexpected, config.stash_bytes);
+        let (max_unexpected, buffer_room) = (config.max_unexpected, config.stash_bytes);
         Self {
             posted,
             messages,
@@ -89,7 +89,7 @@ impl Inbox {
             early: 0,
             restarting,
             max_unexpected,
-            stash_room,
+            buffer_room,
             last_token: 0,
             last_claim: 0,
         }
@@ -114,7 +114,7 @@ impl Inbox {
 
     fn find(&self, matching: &Matching) -> Option<MessageKey> {
         let takes = |it: &Incoming| {
-            it.claim == matching.claim && (it.in_turn || matching.any_order) && matching.fits(&it.envelope)
+            it.claim == matching.claim && (it.in_order || matching.any_order) && matching.fits(&it.envelope)
         };
         self.unexpected.iter().copied().find(|&key| takes(&self.messages[key]))
     }
@@ -209,7 +209,7 @@ impl Inbox {
     /// Whether anything here would wait for ever if `peer` died.
     pub fn awaits(&self, peer: PeerId) -> bool {
         let unfinished =
-            |it: &Incoming| it.receive.is_some() || (it.missing > 0 && matches!(it.body, Body::Stashed(_)));
+            |it: &Incoming| it.receive.is_some() || (it.missing > 0 && matches!(it.body, Body::Buffered(_)));
         self.posted.iter().any(|receive| receive.matching.source == Some(peer))
             || self.messages.values().any(|it| it.envelope.peer == peer && unfinished(it))
     }
@@ -219,7 +219,7 @@ impl Inbox {
         &mut self,
         envelope: Envelope,
         token: Option<u32>,
-        in_turn: bool,
+        in_order: bool,
         memory: &mut impl Memory,
         events: &mut Events,
     ) -> Admission {
@@ -227,12 +227,12 @@ impl Inbox {
             envelope,
             body: Body::Direct,
             missing: envelope.len,
-            in_turn,
+            in_order,
             has_first_packet: false,
             receive: None,
             claim: 0,
         };
-        if let Some(receive) = self.take_posted(&envelope, in_turn) {
+        if let Some(receive) = self.take_posted(&envelope, in_order) {
             if let Err(error) = check_fit(&receive, &envelope) {
                 events.complete(receive.op, Err(error));
                 return Admission::Failed(ReturnCode::TOO_LONG);
@@ -241,16 +241,16 @@ impl Inbox {
             return Admission::Admitted(self.messages.insert(message), Body::Direct);
         }
         // Early messages must not use up the room of the one that they wait for.
-        if self.unexpected.len() - if in_turn { self.early } else { 0 } >= self.max_unexpected {
+        if self.unexpected.len() - if in_order { self.early } else { 0 } >= self.max_unexpected {
             return Admission::NoRoom;
         }
         let len = u64::from(envelope.len);
-        let may_stash = len <= self.stash_room && (envelope.len <= LARGEST_STASHED || token.is_none());
+        let may_buffer = len <= self.buffer_room && (envelope.len <= MAX_BUFFERED || token.is_none());
         if len == 0 {
             // There is nothing to keep, and a deferral would look like success.
-        } else if let Some(region) = may_stash.then(|| memory.stash(len)).flatten() {
-            self.stash_room -= len;
-            message.body = Body::Stashed(region);
+        } else if let Some(region) = may_buffer.then(|| memory.stash(len)).flatten() {
+            self.buffer_room -= len;
+            message.body = Body::Buffered(region);
         } else if let Some(sender) = token {
             self.last_token = self.last_token.checked_add(1).unwrap_or(1);
             message.body = Body::Deferred(Tokens { sender, receiver: self.last_token });
@@ -260,7 +260,7 @@ impl Inbox {
         let body = message.body;
         let key = self.messages.insert(message);
         self.unexpected.push_back(key);
-        self.early += usize::from(!in_turn);
+        self.early += usize::from(!in_order);
         Admission::Admitted(key, body)
     }
 
@@ -288,7 +288,7 @@ impl Inbox {
         let message = self.messages.get_mut(key).ok_or(ReturnCode::CANCELLED)?;
         let whole = message.envelope.len;
         let (span, placement) = match (message.body, &message.receive) {
-            (Body::Stashed(region), _) => (Span::new(region, whole.into()), Placement::Copy),
+            (Body::Buffered(region), _) => (Span::new(region, whole.into()), Placement::Copy),
             (Body::Direct, Some(receive)) => {
                 (receive.span.part(0, receive.kept(whole).into()), receive.placement)
             }
@@ -310,13 +310,13 @@ impl Inbox {
     }
 
     /// Every message before this one is now known, so it may match any receive.
-    pub(super) fn give_turn(&mut self, key: MessageKey, memory: &mut impl Memory, events: &mut Events) {
-        let Some(message) = self.messages.get(key).filter(|it| it.receive.is_none() && !it.in_turn) else {
+    pub(super) fn mark_in_order(&mut self, key: MessageKey, memory: &mut impl Memory, events: &mut Events) {
+        let Some(message) = self.messages.get(key).filter(|it| it.receive.is_none() && !it.in_order) else {
             return;
         };
         let envelope = message.envelope;
         self.unlist(key);
-        self.messages[key].in_turn = true;
+        self.messages[key].in_order = true;
         match self.take_posted(&envelope, true) {
             Some(receive) => self.bind(key, receive, memory, events),
             None => self.unexpected.push_back(key),
@@ -345,10 +345,10 @@ impl Inbox {
         }
     }
 
-    /// Fails what needs `peer`. Its messages that arrived whole and in turn can still be received.
+    /// Fails what needs `peer`. Its messages that arrived whole and in order can still be received.
     pub fn fail_peer(&mut self, peer: PeerId, error: OpError, memory: &mut impl Memory, events: &mut Events) {
-        let doomed = |it: &Incoming| it.envelope.peer == peer && (it.missing > 0 || !it.in_turn);
-        self.end_where(doomed, error, memory, events);
+        let is_unfinished = |it: &Incoming| it.envelope.peer == peer && (it.missing > 0 || !it.in_order);
+        self.end_where(is_unfinished, error, memory, events);
         self.withdraw(|receive| receive.matching.source == Some(peer), error, events);
     }
 
@@ -389,9 +389,9 @@ impl Inbox {
         keys.into_iter().for_each(|key| self.end(key, Err(error), memory, events));
     }
 
-    fn take_posted(&mut self, envelope: &Envelope, in_turn: bool) -> Option<Receive> {
+    fn take_posted(&mut self, envelope: &Envelope, in_order: bool) -> Option<Receive> {
         let at = self.posted.iter().position(|receive| receive.matching.fits(envelope))?;
-        if in_turn || self.posted[at].matching.any_order { self.posted.remove(at) } else { None }
+        if in_order || self.posted[at].matching.any_order { self.posted.remove(at) } else { None }
     }
 
     fn find_restarting(&self, peer: PeerId, tokens: Tokens) -> Option<MessageKey> {
@@ -401,7 +401,7 @@ impl Inbox {
 
     fn unlist(&mut self, key: MessageKey) {
         remove_key(&mut self.unexpected, key);
-        self.early -= usize::from(!self.messages[key].in_turn);
+        self.early -= usize::from(!self.messages[key].in_order);
     }
 
     /// Gives an unexpected message its receive.
@@ -422,7 +422,7 @@ impl Inbox {
     fn finish_if_whole(&mut self, key: MessageKey, memory: &mut impl Memory, events: &mut Events) {
         let message = &self.messages[key];
         let Some(receive) = message.receive.filter(|_| message.missing == 0) else { return };
-        if let Body::Stashed(region) = message.body {
+        if let Body::Buffered(region) = message.body {
             memory.unstash(
                 region,
                 receive.span.part(0, receive.kept(message.envelope.len).into()),
@@ -446,9 +446,9 @@ impl Inbox {
             (None, _) => self.unlist(key),
         }
         match body {
-            Body::Stashed(region) => {
+            Body::Buffered(region) => {
                 memory.release(region);
-                self.stash_room += u64::from(envelope.len);
+                self.buffer_room += u64::from(envelope.len);
             }
             Body::Deferred(_) => remove_key(&mut self.restarting, key),
             Body::Direct => {}

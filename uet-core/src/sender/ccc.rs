@@ -1,14 +1,15 @@
-//! What a sender has learnt about the network between it and one peer. It outlives PDCs.
+//! The congestion control context (CCC): the window, round trip and paths towards one peer.
+//! All PDCs to that peer share it, and it outlives them.
 
 use crate::congestion::Nscc;
 use crate::context::Context;
 use crate::counters::PathTable;
-use crate::paths::{News, Paths};
+use crate::paths::{PathFeedback, Paths};
 use crate::pds::{LossDetector, RttEstimate};
 use crate::profile::Sizes;
 use crate::{Nanos, PathCounters};
 
-pub(super) struct Route {
+pub(super) struct Ccc {
     pub paths: Paths,
     pub rtt: RttEstimate,
     pub nscc: Nscc,
@@ -20,7 +21,7 @@ pub(super) struct Route {
     pub max_payload: u32,
 }
 
-impl Route {
+impl Ccc {
     pub fn new(cx: &mut Context) -> Self {
         let random = cx.random();
         Self {
@@ -39,15 +40,15 @@ impl Route {
     }
 
     /// What a delivery says of its path. The packet's round trip was `age`, or up to `doubt` less.
-    pub fn judge(&self, age: Option<Nanos>, doubt: Nanos, marked: bool) -> News {
+    pub fn judge(&self, age: Option<Nanos>, doubt: Nanos, marked: bool) -> PathFeedback {
         let usual = self.rtt.smoothed();
         match age {
-            Some(age) if doubt <= usual / 4 && self.rtt.is_sampled() => News::Timed {
-                lateness: (age.saturating_sub(doubt / 2) as f32 - usual as f32) / usual as f32,
+            Some(age) if doubt <= usual / 4 && self.rtt.is_sampled() => PathFeedback::Timed {
+                relative_delay: (age.saturating_sub(doubt / 2) as f32 - usual as f32) / usual as f32,
                 marked,
             },
-            _ if marked => News::Congested,
-            _ => News::Clean,
+            _ if marked => PathFeedback::Congested,
+            _ => PathFeedback::Clean,
         }
     }
 
@@ -55,8 +56,8 @@ impl Route {
         self.counts.count(entropy, count);
     }
 
-    pub fn learn(&mut self, entropy: u16, news: News, now: Nanos) {
-        self.paths.learn(entropy, news, now, self.rtt.smoothed());
+    pub fn learn(&mut self, entropy: u16, feedback: PathFeedback, now: Nanos) {
+        self.paths.learn(entropy, feedback, now, self.rtt.smoothed());
     }
 
     /// Packets for one entropy value. Long bursts save system calls, but on a slow network or in

@@ -5,12 +5,12 @@ use crate::{Envelope, OpError, OpId, PeerId};
 use std::collections::VecDeque;
 
 #[derive(Default)]
-pub(crate) struct Signals {
+pub(crate) struct Immediates {
     waiting: VecDeque<OpId>,
     landed: VecDeque<Envelope>,
 }
 
-impl Signals {
+impl Immediates {
     pub fn unclaimed(&self) -> usize {
         self.landed.len()
     }
