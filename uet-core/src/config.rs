@@ -1,5 +1,6 @@
 //! An endpoint's settings.
 
+use crate::policy::{ControllerFactory, SelectorFactory};
 use crate::wire::Psn;
 use crate::{Fabric, Nanos, SECOND};
 
@@ -99,6 +100,10 @@ pub struct Config {
     pub congestion: Congestion,
     /// How paths are chosen.
     pub spraying: Spraying,
+    /// Your own window, in place of NSCC. [`Congestion::Rccc`] has no window, and does not heed it.
+    pub controller: Option<ControllerFactory>,
+    /// Your own choice of paths, in place of `spraying`.
+    pub selector: Option<SelectorFactory>,
     /// The links, for the `fabric` profile. Without them the `host` profile applies, which suits software
     /// endpoints and needs to be told nothing. Peers must use the same profile.
     pub fabric: Option<Fabric>,
@@ -142,6 +147,8 @@ impl Default for Config {
             sprays_packets: false,
             congestion: Congestion::Both,
             spraying: Spraying::Adaptive,
+            controller: None,
+            selector: None,
             fabric: None,
             max_window: 2 << 20,
             credit_pool: 1 << 20,

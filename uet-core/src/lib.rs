@@ -32,6 +32,7 @@ mod paths;
 mod pds;
 mod peer;
 mod peer_table;
+pub mod policy;
 mod profile;
 mod receiver;
 mod remote;

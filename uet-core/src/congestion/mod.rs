@@ -10,7 +10,7 @@ mod window;
 pub(crate) use credit::{Credit, Need};
 pub(crate) use fairness::{ReceiveRate, SenderShare};
 pub(crate) use grants::{Account, AccountId, Grants};
-pub(crate) use window::{AckEvent, LossEvent, Nscc};
+pub(crate) use window::Window;
 
 /// Cumulative byte counts travel in these units, in 24 bits.
 const UNIT: u64 = 256;

@@ -5,26 +5,12 @@ mod reference;
 mod rotation;
 mod shares;
 
+use crate::policy::{Boxed, PathFeedback, PathSelector, PeerSetup};
 use crate::{Config, Nanos, Spraying, Transmit};
 use learning::Learning;
 use reference::{Bitmap, Reps, Walk};
 use rotation::Rotation;
 use shares::Shares;
-
-/// What became of a packet, as far as its path is concerned.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum PathFeedback {
-    Clean,
-    /// It arrived, this many round trips later than the average packet does, or earlier if negative.
-    Timed {
-        relative_delay: f32,
-        marked: bool,
-    },
-    /// It was marked, or much later than the others.
-    Congested,
-    Trimmed,
-    Lost,
-}
 
 enum Policy {
     Learning(Learning),
@@ -33,6 +19,7 @@ enum Policy {
     Bitmap(Bitmap),
     Reps(Reps),
     Single(u16),
+    Custom { selector: Boxed<dyn PathSelector>, count: u16 },
 }
 
 pub(crate) struct Paths {
@@ -42,8 +29,15 @@ pub(crate) struct Paths {
 }
 
 impl Paths {
-    pub fn new(config: &Config, random: u32) -> Self {
-        let (count, first) = (config.entropies, (random % u32::from(config.entropies)) as u16);
+    pub fn new(config: &Config, setup: &PeerSetup) -> Self {
+        let (count, first) = (config.entropies, (setup.seed % u32::from(config.entropies)) as u16);
+        if let Some(factory) = &config.selector {
+            return Self {
+                policy: Policy::Custom { selector: factory.make(setup), count },
+                proven: first,
+                is_proven: false,
+            };
+        }
         let policy = match config.spraying {
             Spraying::Adaptive if config.fabric.is_some() => {
                 Policy::Learning(Learning::new(Rotation::new(count, first)))
@@ -91,6 +85,7 @@ impl Paths {
             Policy::Oblivious(walk) | Policy::Reps(Reps { walk, .. }) => walk.step(),
             Policy::Bitmap(policy) => policy.choose(),
             Policy::Single(entropy) => *entropy,
+            Policy::Custom { selector, count } => selector.select(now) % *count,
         }
     }
 
@@ -111,6 +106,7 @@ impl Paths {
             Policy::Bitmap(policy) if !is_clean => policy.flag(entropy),
             Policy::Reps(policy) if is_clean => policy.recycle(entropy),
             Policy::Reps(policy) if feedback == PathFeedback::Lost => policy.freeze(now, rtt),
+            Policy::Custom { selector, .. } => selector.on_feedback(now, entropy, feedback),
             _ => {}
         }
     }

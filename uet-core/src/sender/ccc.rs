@@ -1,18 +1,19 @@
 //! The congestion control context (CCC): the window, round trip and paths towards one peer.
 //! All PDCs to that peer share it, and it outlives them.
 
-use crate::congestion::Nscc;
+use crate::congestion::Window;
 use crate::context::Context;
 use crate::counters::PathTable;
-use crate::paths::{PathFeedback, Paths};
+use crate::paths::Paths;
 use crate::pds::{LossDetector, RttEstimate};
+use crate::policy::{PathFeedback, PeerSetup};
 use crate::profile::Sizes;
-use crate::{Nanos, PathCounters};
+use crate::{Nanos, PathCounters, PeerId};
 
 pub(super) struct Ccc {
     pub paths: Paths,
     pub rtt: RttEstimate,
-    pub nscc: Nscc,
+    pub cwnd: Window,
     pub loss: LossDetector,
     /// When the packet that drew the last ACK would have been acknowledged, had its ACK not been held.
     pub last_report: Nanos,
@@ -22,12 +23,18 @@ pub(super) struct Ccc {
 }
 
 impl Ccc {
-    pub fn new(cx: &mut Context) -> Self {
-        let random = cx.random();
+    pub fn new(peer: PeerId, cx: &mut Context) -> Self {
+        let setup = PeerSetup {
+            peer,
+            packet_size: cx.sizes.full_packet(),
+            max_window: cx.config.max_window,
+            entropies: cx.config.entropies,
+            seed: cx.random(),
+        };
         Self {
-            paths: Paths::new(&cx.config, random),
+            paths: Paths::new(&cx.config, &setup),
             rtt: RttEstimate::new(&cx.tuning),
-            nscc: Nscc::new(&cx.config, cx.sizes),
+            cwnd: Window::new(&cx.config, &setup),
             loss: LossDetector::new(cx.tuning.reordering),
             last_report: 0,
             max_payload: u32::MAX,
@@ -63,7 +70,7 @@ impl Ccc {
     /// Packets for one entropy value. Long bursts save system calls, but on a slow network or in
     /// a small window they would leave most paths idle.
     pub fn burst(&self, cx: &Context) -> usize {
-        let window = self.nscc.window();
+        let window = self.cwnd.window();
         let bytes = (window * cx.tuning.burst_time / self.rtt.smoothed()).min(window / 2);
         (bytes / self.sizes(cx).full_packet()).clamp(1, cx.config.max_burst.into()) as usize
     }

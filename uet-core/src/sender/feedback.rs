@@ -2,10 +2,10 @@
 
 use super::ccc::Ccc;
 use super::initiator::{InitiatorPdc, Phase};
-use crate::congestion::{AckEvent, LossEvent};
+
 use crate::context::Context;
-use crate::paths::PathFeedback;
 use crate::pds::{AckEffect, AckReport, Cause, Content, Delivered, Sent, State};
+use crate::policy::{AckEvent, LossEvent, PathFeedback};
 use crate::ses::Outbox;
 use crate::wire::{Ack, AckFormat, AckRequest, CcType, Nack, NackCode, Psn, SesResponse};
 use crate::{Nanos, PathCounters, Trim};
@@ -83,7 +83,7 @@ impl InitiatorPdc {
         }
         if self.windowed || self.credit.is_some() {
             let (penalty, restore) = (ack.rcv_cwnd_pend, ack.rc);
-            ccc.nscc.on_ack(now, AckEvent { bytes, in_flight, rtt, marked: ack.m, penalty, restore });
+            ccc.cwnd.on_ack(now, AckEvent { bytes, in_flight, rtt, marked: ack.m, penalty, restore });
         }
         if progressed {
             self.on_progress(now);
@@ -111,14 +111,14 @@ impl InitiatorPdc {
     }
 
     fn find_losses(&mut self, report: &AckReport, cause: Option<Delivered>, ccc: &mut Ccc, cx: &mut Context) {
-        let (Ccc { paths, rtt, nscc, loss, counts, .. }, now) = (ccc, cx.now);
+        let (Ccc { paths, rtt, cwnd, loss, counts, .. }, now) = (ccc, cx.now);
         let mut any = false;
         loss.inspect(now, &mut self.window, report, cause, rtt, |sent, in_flight| {
             any = true;
             cx.counters.inferred_losses += 1;
             counts.count(sent.entropy, PathCounters::lose);
             paths.learn(sent.entropy, PathFeedback::Lost, now, rtt.smoothed());
-            nscc.on_loss(
+            cwnd.on_loss(
                 now,
                 LossEvent { size: sent.size.into(), in_flight, rtt: rtt.smoothed(), trim: None },
             );
@@ -161,7 +161,7 @@ impl InitiatorPdc {
                     .for_each(|credit| credit.on_loss(now, cx.sizes.charge(sent.size), trim));
                 if !(last_hop && self.credit.is_some()) {
                     let (in_flight, rtt) = (self.window.in_flight(), ccc.rtt.smoothed());
-                    ccc.nscc.on_loss(now, LossEvent { size: sent.size.into(), in_flight, rtt, trim });
+                    ccc.cwnd.on_loss(now, LossEvent { size: sent.size.into(), in_flight, rtt, trim });
                 }
                 self.probe_timer.restart(now);
             }
@@ -205,7 +205,7 @@ impl InitiatorPdc {
             && let Some(sent) = self.resend(expected, cx)
         {
             ccc.count(sent.entropy, PathCounters::lose);
-            ccc.nscc.on_loss(
+            ccc.cwnd.on_loss(
                 cx.now,
                 LossEvent { size: sent.size.into(), in_flight: self.window.in_flight(), rtt, trim: None },
             );

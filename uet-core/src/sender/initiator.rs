@@ -88,7 +88,7 @@ impl InitiatorPdc {
     /// The value of `credit_target` for a packet that leaves now.
     pub fn credit_target(&mut self, outbox: &Outbox, ccc: &Ccc, cx: &Context) -> u32 {
         let Some(credit) = &mut self.credit else { return 0 };
-        let window = if self.windowed { ccc.nscc.window() } else { cx.config.max_window };
+        let window = if self.windowed { ccc.cwnd.window() } else { cx.config.max_window };
         credit.announce(Need { unsent: outbox.backlog(), to_resend: self.window.waiting_bytes(), window })
     }
 
@@ -98,7 +98,7 @@ impl InitiatorPdc {
             return self.paused_until.is_none() && resend;
         }
         (resend || (outbox.has_unsent() && outbox.has_room() && self.window.has_room()))
-            && (!self.windowed || ccc.nscc.allows(now, self.window.in_flight(), resend))
+            && (!self.windowed || ccc.cwnd.allows(now, self.window.in_flight(), resend))
             && self.credit.as_ref().is_none_or(|credit| credit.allows(resend))
     }
 
@@ -153,7 +153,7 @@ impl InitiatorPdc {
         *if retx { &mut cx.counters.retransmits } else { &mut cx.counters.data_packets } += 1;
         self.credit.iter_mut().for_each(|credit| credit.spend(cx.sizes.charge(sent.size), retx));
         if self.windowed {
-            ccc.nscc.on_transmit(cx.now);
+            ccc.cwnd.on_transmit(cx.now);
         }
         ccc.count(entropy, |path| path.sent += 1);
         let built = outbox.packet(fragment, &cx.config);

@@ -60,7 +60,7 @@ pub(crate) struct PdcInfo {
 
 impl Sender {
     pub fn new(peer: PeerId, cx: &mut Context) -> Self {
-        let (queues, ccc) = (vec![SendQueue::new(cx.sizes), SendQueue::new(cx.sizes)], Ccc::new(cx));
+        let (queues, ccc) = (vec![SendQueue::new(cx.sizes), SendQueue::new(cx.sizes)], Ccc::new(peer, cx));
         Self { peer, queues, turn: BULK, ccc, last_id: cx.random() as u16, last_token: cx.random() }
     }
 
@@ -80,7 +80,7 @@ impl Sender {
     }
 
     fn push(&mut self, queue: usize, message: Outgoing, cx: &Context) {
-        self.ccc.nscc.on_resume(cx.now);
+        self.ccc.cwnd.on_resume(cx.now);
         let SendQueue { outbox, pdc } = &mut self.queues[queue];
         if let Some(pdc) = pdc.as_mut().filter(|_| !outbox.has_unsent()) {
             pdc.on_resume(cx.now);
@@ -288,11 +288,11 @@ impl Sender {
     }
 
     pub fn report(&self) -> PeerReport {
-        let Ccc { rtt, nscc, counts, .. } = &self.ccc;
+        let Ccc { rtt, cwnd, counts, .. } = &self.ccc;
         PeerReport {
             peer: self.peer,
             rtt: rtt.is_sampled().then(|| rtt.smoothed()),
-            window: nscc.window(),
+            window: cwnd.window(),
             paths: counts.by_entropy(),
         }
     }

@@ -6,8 +6,8 @@ use super::feedback::End;
 use super::initiator::{InitiatorPdc, Phase};
 use crate::congestion::Credit;
 use crate::context::Context;
-use crate::paths::PathFeedback;
 use crate::pds::{Cause, Content, Delivered, State};
+use crate::policy::PathFeedback;
 use crate::ses::Outbox;
 use crate::wire::{Control, ControlType};
 use crate::{Class, Nanos, Transmit};
@@ -18,7 +18,7 @@ const CLOSE_ATTEMPTS: u32 = 20;
 impl InitiatorPdc {
     pub fn deadline(&self, outbox: &Outbox, ccc: &Ccc, cx: &Context) -> Nanos {
         let has_data = self.window.has_waiting() || outbox.has_unsent();
-        let release = ccc.nscc.release_time().filter(|&at| self.windowed && has_data && at > cx.now);
+        let release = ccc.cwnd.release_time().filter(|&at| self.windowed && has_data && at > cx.now);
         self.paused_until
             .unwrap_or_else(|| self.probe_deadline(outbox, ccc, cx).min(release.unwrap_or(Nanos::MAX)))
     }
@@ -30,7 +30,7 @@ impl InitiatorPdc {
                 let is_shut = || {
                     self.windowed
                         && outbox.has_unsent()
-                        && !ccc.nscc.allows(cx.now, self.window.in_flight(), false)
+                        && !ccc.cwnd.allows(cx.now, self.window.in_flight(), false)
                 };
                 let is_prompt = self.ack_requested
                     || self.window.has_waiting()
@@ -83,6 +83,7 @@ impl InitiatorPdc {
                 ccc.learn(sent.entropy, PathFeedback::Lost, now);
                 if is_data {
                     ccc.count(sent.entropy, crate::PathCounters::lose);
+                    ccc.cwnd.on_timeout(now);
                 }
                 cx.counters.timeouts += u64::from(is_data);
             }

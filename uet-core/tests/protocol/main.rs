@@ -4,6 +4,7 @@ mod congestion;
 mod hostile;
 mod life_cycle;
 mod matching;
+mod policy;
 mod properties;
 mod recovery;
 mod remote;

@@ -1,52 +1,37 @@
-//! The sender's window (NSCC): one for all paths to a peer.
+//! The sender's window: one for all paths and PDCs to a peer. It is NSCC unless the user supplies another.
 
 mod fabric;
 mod host;
 
-use crate::profile::Sizes;
-use crate::{Config, Nanos, Trim};
+use crate::policy::{AckEvent, Boxed, CongestionController, LossEvent, PeerSetup};
+use crate::{Config, Nanos};
 use fabric::FabricWindow;
 use host::HostWindow;
 
-/// What one ACK says.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct AckEvent {
-    /// Nominal bytes newly acknowledged.
-    pub bytes: u64,
-    /// Nominal bytes that were in flight before it.
-    pub in_flight: u64,
-    pub rtt: Option<Nanos>,
-    pub marked: bool,
-    /// The receiver's penalty, in 128ths.
-    pub penalty: u8,
-    pub restore: bool,
-}
-
-/// A packet that was trimmed or lost, in nominal bytes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct LossEvent {
-    pub size: u64,
-    /// What is still in flight.
-    pub in_flight: u64,
-    pub rtt: Nanos,
-    pub trim: Option<Trim>,
-}
-
-pub(crate) enum Nscc {
+pub(crate) enum Window {
     Host(HostWindow),
     Fabric(FabricWindow),
+    Custom { controller: Boxed<dyn CongestionController>, packet: u64, ceiling: u64 },
 }
 
-impl Nscc {
-    pub fn new(config: &Config, sizes: Sizes) -> Self {
+impl Window {
+    pub fn new(config: &Config, setup: &PeerSetup) -> Self {
+        let packet = setup.packet_size;
+        if let Some(factory) = &config.controller {
+            return Self::Custom {
+                controller: factory.make(setup),
+                packet,
+                ceiling: config.max_window.max(packet),
+            };
+        }
         match &config.fabric {
             Some(fabric) => Self::Fabric(FabricWindow::new(
                 fabric,
-                sizes.full_packet(),
+                packet,
                 config.max_window,
                 config.congestion.has_credit(),
             )),
-            None => Self::Host(HostWindow::new(sizes.full_packet(), config.max_window)),
+            None => Self::Host(HostWindow::new(packet, config.max_window)),
         }
     }
 
@@ -54,6 +39,8 @@ impl Nscc {
         match self {
             Self::Host(it) => it.window(),
             Self::Fabric(it) => it.window(),
+            // Below one packet nothing could be sent, so no ACK would ever raise it.
+            Self::Custom { controller, packet, ceiling } => controller.window().clamp(*packet, *ceiling),
         }
     }
 
@@ -62,13 +49,15 @@ impl Nscc {
             Self::Host(it) if resend => it.allows_resend(in_flight),
             Self::Host(it) => it.allows(in_flight),
             Self::Fabric(it) => it.allows(now, in_flight),
+            Self::Custom { .. } if resend => in_flight <= self.window(),
+            Self::Custom { packet, .. } => in_flight + packet <= self.window(),
         }
     }
 
     /// When a window of less than a packet lets the next one go, with none in flight.
     pub fn release_time(&self) -> Option<Nanos> {
         match self {
-            Self::Host(_) => None,
+            Self::Host(_) | Self::Custom { .. } => None,
             Self::Fabric(it) => it.release_time(),
         }
     }
@@ -89,6 +78,7 @@ impl Nscc {
         match self {
             Self::Host(it) => it.on_ack(now, ack),
             Self::Fabric(it) => it.on_ack(now, ack),
+            Self::Custom { controller, .. } => controller.on_ack(now, &ack),
         }
     }
 
@@ -96,6 +86,14 @@ impl Nscc {
         match self {
             Self::Host(it) => it.on_loss(now, loss.size, loss.in_flight, loss.rtt),
             Self::Fabric(it) => it.on_loss(now, loss),
+            Self::Custom { controller, .. } => controller.on_loss(now, &loss),
+        }
+    }
+
+    /// NSCC ignores a timeout, which is more often the peer's pause than congestion.
+    pub fn on_timeout(&mut self, now: Nanos) {
+        if let Self::Custom { controller, .. } = self {
+            controller.on_timeout(now);
         }
     }
 }
