@@ -1,0 +1,1 @@
+"""The code behind the Python commands in tools/. Each command is the `main` of one module."""
