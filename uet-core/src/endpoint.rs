@@ -7,7 +7,7 @@ use crate::packet::NOMINAL_OVERHEAD;
 use crate::peer::Peer;
 use crate::peer_table::{PeerTable, ReadyQueue};
 use crate::profile::Sizes;
-use crate::ses::Outgoing;
+use crate::ses::{Outgoing, Receive};
 use crate::timers::Timers;
 use crate::uud::Datagrams;
 use crate::wire::trailer::Encapsulation;
@@ -150,7 +150,9 @@ impl Endpoint {
             None => Ok(()),
         };
         match checked {
-            Ok(()) => self.cx.matcher.post((op, matching, span, placement), memory, &mut self.cx.events),
+            Ok(()) => {
+                self.cx.matcher.post(Receive { op, matching, span, placement }, memory, &mut self.cx.events)
+            }
             Err(error) => self.cx.events.complete(op, Err(error)),
         }
         self.pass_events(memory);
@@ -162,9 +164,13 @@ impl Endpoint {
         self.cx.advance(now);
         self.cx.matcher.cancel(&mut chosen, memory, &mut self.cx.events);
         self.cx.immediates.cancel(&mut chosen, &mut self.cx.events);
-        self.datagrams.cancel(&mut chosen, &mut self.cx);
+        self.cancel_sends(&mut chosen);
+    }
+
+    fn cancel_sends(&mut self, chosen: &mut impl FnMut(OpId) -> bool) {
+        self.datagrams.cancel(chosen, &mut self.cx);
         for (slot, peer) in self.peers.iter_mut() {
-            peer.cancel(&mut chosen, &mut self.cx);
+            peer.cancel(chosen, &mut self.cx);
             self.touched.push(slot);
         }
     }
@@ -173,7 +179,10 @@ impl Endpoint {
     /// with this id. It is for callers whose unfinished operations all have different ids; others must use
     /// [`Endpoint::cancel`], which looks at every operation.
     pub fn cancel_operation(&mut self, now: Nanos, op: OpId, memory: &mut impl Memory) {
-        self.cancel(now, |other| other == op, memory);
+        self.cx.advance(now);
+        self.cx.matcher.cancel_operation(op, memory, &mut self.cx.events);
+        self.cx.immediates.cancel_operation(op, &mut self.cx.events);
+        self.cancel_sends(&mut |other| other == op);
     }
 
     /// Ends every operation that depends on `peer` with [`OpError::Removed`], and frees all its state. The
@@ -194,7 +203,7 @@ impl Endpoint {
 
     /// Drops the unexpected messages of `peer`, even claimed ones, and its immediate data that nobody has taken.
     pub fn discard_messages_from(&mut self, peer: PeerId, memory: &mut impl Memory) {
-        self.cx.matcher.discard(|message, _| message.peer == peer, memory, &mut self.cx.events);
+        self.cx.matcher.discard_from(peer, memory, &mut self.cx.events);
         self.cx.immediates.discard_from(peer);
         self.pass_events(memory);
     }
@@ -204,15 +213,11 @@ impl Endpoint {
     pub fn discard_messages(
         &mut self,
         now: Nanos,
-        mut chosen: impl FnMut(&Envelope) -> bool,
+        chosen: impl FnMut(&Envelope) -> bool,
         memory: &mut impl Memory,
     ) {
         self.cx.advance(now);
-        self.cx.matcher.discard(
-            |message, is_claimed| !is_claimed && chosen(message),
-            memory,
-            &mut self.cx.events,
-        );
+        self.cx.matcher.discard(chosen, memory, &mut self.cx.events);
         self.pass_events(memory);
     }
 
@@ -434,8 +439,8 @@ impl Endpoint {
 
     fn pass_events(&mut self, memory: &mut impl Memory) {
         let cx = &mut self.cx;
-        while let Some(failure) = cx.events.not_restarted.pop() {
-            cx.matcher.fail_restart(failure, memory, &mut cx.events);
+        while let Some((peer, tokens, error)) = cx.events.not_restarted.pop() {
+            cx.matcher.fail_restart(peer, tokens, error, memory, &mut cx.events);
         }
         while let Some((peer, tokens)) = self.cx.events.ready_to_restart.pop() {
             if let Ok((peer, _)) = self.watch(peer) {

@@ -18,6 +18,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod collections;
 mod config;
 mod congestion;
 mod context;

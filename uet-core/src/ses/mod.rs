@@ -7,17 +7,19 @@ mod outbox;
 mod outgoing;
 mod regions;
 mod reply;
+mod segment;
 mod stream;
 mod target;
 
 pub(crate) use immediates::Immediates;
-pub(crate) use matcher::Matcher;
+pub(crate) use matcher::{Matcher, Receive};
 pub(crate) use outbox::Outbox;
 pub(crate) use outgoing::{Fragment, Outgoing};
 pub(crate) use regions::{Executed, Regions};
 pub(crate) use reply::{Reply, data_header};
+pub(crate) use segment::Segment;
 pub(crate) use stream::Stream;
-pub(crate) use target::{Outcome, Segment, TransmitHandle, take_datagram};
+pub(crate) use target::{Outcome, TransmitHandle, take_datagram};
 
 use crate::{Completion, Envelope, OpError, OpId, PeerId};
 use std::collections::VecDeque;

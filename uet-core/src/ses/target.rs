@@ -3,18 +3,10 @@
 use super::matcher::{Admission, Body};
 use super::regions::{check_address, is_remote_access};
 use super::reply::MAX_IN_ACK;
-use super::{Executed, Outgoing, Reply, Stream, Tokens, data_header};
+use super::{Executed, Outgoing, Reply, Segment, Stream, Tokens, data_header};
 use crate::context::Context;
 use crate::wire::{Opcode, Psn, RequestFormat, ReturnCode, SesRequest};
 use crate::{Config, Envelope, Memory, PeerId};
-
-/// A request's SES header and payload.
-pub(crate) struct Segment<'a> {
-    pub header: &'a SesRequest,
-    pub bytes: &'a [u8],
-    /// The payload's length, which `bytes` has too unless a simulator left it out.
-    pub len: u32,
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
@@ -27,48 +19,6 @@ pub(crate) enum Outcome {
 }
 
 impl Segment<'_> {
-    pub fn is_well_formed(&self) -> bool {
-        let header = self.header;
-        let end = header.message_offset.checked_add(self.len);
-        let says_its_length =
-            header.som || header.opcode == Opcode::READ || u32::from(header.payload_length) == self.len;
-        let is_whole = header.format == RequestFormat::Standard || (header.som && header.eom);
-        header.version == 0
-            && says_its_length
-            && is_whole
-            && end.is_some_and(|end| end <= header.request_length)
-    }
-
-    /// The bytes that a read's packet asks for.
-    pub(super) fn wanted(&self, config: &Config) -> u32 {
-        let header = self.header;
-        let said = if header.som { header.header_data } else { header.payload_length.into() };
-        let most = u32::try_from(said)
-            .ok()
-            .filter(|said| (1..1 << 14).contains(said))
-            .unwrap_or(config.payload_size);
-        most.min(header.request_length - header.message_offset)
-    }
-
-    /// Only a message's first packet has room for it.
-    fn header_data(&self) -> Option<u64> {
-        if self.header.som && self.header.hd { Some(self.header.header_data) } else { None }
-    }
-
-    fn envelope(&self, peer: PeerId) -> Envelope {
-        let header = self.header;
-        let has_tag = matches!(header.opcode, Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND | Opcode::WRITE);
-        let tag = has_tag.then_some(header.match_bits);
-        Envelope {
-            peer,
-            queue: header.resource_index,
-            tag,
-            initiator: header.initiator,
-            len: header.request_length,
-            data: self.header_data(),
-        }
-    }
-
     fn respond(&self, return_code: ReturnCode) -> Outcome {
         Outcome::Guaranteed(Reply::without_data(self.header, return_code))
     }
@@ -143,7 +93,7 @@ impl Stream {
         } else if header.request_length != entry.len {
             Err(ReturnCode::BAD_ADDR)
         } else {
-            cx.matcher.place(key, (header.message_offset, segment.len, segment.bytes), memory, &mut cx.events)
+            cx.matcher.place(key, segment, memory, &mut cx.events)
         };
         let Err(code) = placed else { return outcome };
         entry.placing = false;
@@ -251,8 +201,7 @@ fn open(
 ) -> Option<Admission> {
     let header = segment.header;
     let (theirs, ours) = (header.initiator_restart_token, header.target_restart_token);
-    let deferrable = matches!(header.opcode, Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND);
-    let envelope = segment.envelope(peer);
+
     // A restart request cannot know our process, and has a token instead.
     if header.opcode != Opcode::DEFERRABLE_RTR
         && let Err(code) = check_message_address(header, &cx.config)
@@ -260,8 +209,8 @@ fn open(
         return Some(Admission::Failed(code));
     }
     Some(match header.opcode {
-        _ if deferrable && ours != 0 => {
-            cx.matcher.readmit(envelope, Tokens { sender: theirs, receiver: ours })
+        _ if segment.restart_token().is_some() && ours != 0 => {
+            cx.matcher.readmit(segment.envelope(peer), Tokens { sender: theirs, receiver: ours })
         }
         _ if is_failed(header) => Admission::Failed(ReturnCode::INITIATOR_ERROR),
         Opcode::NO_OP => return None,
@@ -276,7 +225,7 @@ fn open(
             Admission::Failed(ReturnCode::BAD_ADDR)
         }
         Opcode::SEND | Opcode::TAGGED_SEND | Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND => {
-            cx.matcher.admit(envelope, deferrable.then_some(theirs), in_order, memory, &mut cx.events)
+            cx.matcher.admit(peer, segment, in_order, memory, &mut cx.events)
         }
         _ => Admission::Failed(ReturnCode::UNSUPPORTED_OP),
     })
