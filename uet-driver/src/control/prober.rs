@@ -1,0 +1,161 @@
+//! The asking side: the probes and connections that this driver has under way.
+
+use super::event::Event;
+use super::search::Search;
+use super::sender::ProbeSender;
+use crate::datapath::Datapath;
+use crate::probe::{Probe, ProbeKind};
+use crate::{ErrorKind, OperationId, ProbePlan};
+use std::collections::BTreeMap;
+use uet_core::{Nanos, PeerId};
+
+/// Longer than any jumbo frame's payload.
+const MAX_MEASURED: usize = 9216;
+
+enum Phase {
+    Probing,
+    /// The first step of connecting: the same search, with answers as long as the probes.
+    Echoing {
+        cookie: u64,
+    },
+    /// The second: returning the cookie until the peer accepts.
+    Connecting {
+        cookie: u64,
+    },
+}
+
+struct Attempt {
+    peer: PeerId,
+    search: Search,
+    phase: Phase,
+}
+
+#[derive(Default)]
+pub(crate) struct Prober {
+    attempts: BTreeMap<OperationId, Attempt>,
+    /// No attempt is due before this.
+    next_due: Option<Nanos>,
+}
+
+impl Prober {
+    pub fn probe(&mut self, now: Nanos, id: OperationId, peer: PeerId, plan: ProbePlan, path: &Datapath) {
+        let longest = match plan {
+            ProbePlan::PathMtu(_) => path.full_datagram(),
+            ProbePlan::Measure => path.port.link.max_datagram().min(MAX_MEASURED),
+        };
+        let search = Search::new(plan, peer, longest as u16, now);
+        self.attempts.insert(id, Attempt { peer, search, phase: Phase::Probing });
+        self.next_due = Some(now);
+    }
+
+    pub fn connect(&mut self, now: Nanos, id: OperationId, peer: PeerId, path: &Datapath) {
+        let plan = ProbePlan::PathMtu(std::time::Duration::from_nanos(path.core.config().peer_timeout));
+        let search = Search::new(plan, peer, path.full_datagram() as u16, now);
+        self.attempts.insert(id, Attempt { peer, search, phase: Phase::Echoing { cookie: 0 } });
+        self.next_due = Some(now);
+    }
+
+    pub fn forget(&mut self, id: OperationId) {
+        self.attempts.remove(&id);
+    }
+
+    pub fn attempts_with(&self, peer: PeerId) -> Vec<OperationId> {
+        self.attempts.iter().filter(|(_, attempt)| attempt.peer == peer).map(|(&id, _)| id).collect()
+    }
+
+    pub fn deadline(&self) -> Option<Nanos> {
+        self.next_due
+    }
+
+    /// Takes an `Answer` or an `Accept` from `peer`.
+    pub fn on_reply(&mut self, now: Nanos, peer: PeerId, reply: &Probe, events: &mut Vec<Event>) {
+        let id = OperationId::from_bits(reply.operation);
+        let Some(attempt) = self.attempts.get_mut(&id).filter(|attempt| attempt.peer == peer) else { return };
+        match (&mut attempt.phase, reply.kind) {
+            (Phase::Probing, ProbeKind::Answer) => attempt.search.on_answer(now, reply.size, reply.sent_at),
+            (Phase::Echoing { cookie }, ProbeKind::Answer) => {
+                *cookie = reply.token;
+                attempt.search.on_answer(now, reply.size, reply.sent_at);
+            }
+            (Phase::Connecting { .. }, ProbeKind::Accept) => {
+                let mut report = attempt.search.report.clone();
+                report.longest_datagram = report.longest_datagram.min(reply.size.into());
+                self.attempts.remove(&id);
+                return events.push(Event::Connected { id, peer, incarnation: reply.incarnation, report });
+            }
+            _ => return,
+        }
+        self.next_due = self.next_due.min(Some(attempt.search.due));
+    }
+
+    /// Sends the rounds that are due, and ends the attempts that are over.
+    pub fn on_timeout(
+        &mut self,
+        now: Nanos,
+        sender: &mut ProbeSender,
+        path: &mut Datapath,
+        events: &mut Vec<Event>,
+    ) {
+        if self.next_due.is_none_or(|due| now < due) {
+            return;
+        }
+        self.attempts.retain(|&id, attempt| {
+            let outcome =
+                if attempt.search.due <= now { attempt.advance(now, id, sender, path) } else { None };
+            let goes_on = outcome.is_none();
+            events.extend(outcome);
+            goes_on
+        });
+        self.next_due = self.attempts.values().map(|attempt| attempt.search.due).min();
+    }
+}
+
+impl Attempt {
+    /// Returns how the attempt has ended, if it has.
+    fn advance(
+        &mut self,
+        now: Nanos,
+        id: OperationId,
+        sender: &mut ProbeSender,
+        path: &mut Datapath,
+    ) -> Option<Event> {
+        match self.phase {
+            Phase::Probing if self.search.is_complete(now) => {
+                return Some(Event::Probed(id, self.search.report.clone()));
+            }
+            Phase::Echoing { cookie } if self.search.is_complete(now) => {
+                self.phase = Phase::Connecting { cookie };
+                self.search.restart_timeout(now);
+            }
+            _ if self.search.has_timed_out(now) => return Some(self.unreachable(id, path)),
+            _ => {}
+        }
+        let to = path.peers.get(self.peer)?.address;
+        let entropy = self.search.report.sent as u16;
+        let base = |kind| Probe { operation: id.to_bits(), sent_at: now, ..sender.probe(kind, path) };
+        if let Phase::Connecting { cookie } = self.phase {
+            let size = self.search.report.longest_datagram as u16;
+            let connect = Probe { size, token: cookie, ..base(ProbeKind::Connect) };
+            sender.send(&to, entropy, &connect, 0, path);
+        } else {
+            let probe =
+                base(if matches!(self.phase, Phase::Probing) { ProbeKind::Request } else { ProbeKind::Echo });
+            for size in self.search.sizes() {
+                sender.send(&to, entropy, &Probe { size, ..probe }, size.into(), path);
+            }
+        }
+        self.search.on_round_sent(now);
+        None
+    }
+
+    fn unreachable(&self, id: OperationId, path: &Datapath) -> Event {
+        let accepts = if matches!(self.phase, Phase::Probing) { "" } else { " and accepts peers" };
+        let message = format!(
+            "{} does not answer UDP from {}{}: check that it is running{accepts}, that the firewall passes UDP both ways (UET_PORT fixes the ports), that there is no NAT, and UET_IFNAME",
+            path.peers.describe(self.peer),
+            path.port.address,
+            path.hint(),
+        );
+        Event::Failed(id, path.peers.error(self.peer, ErrorKind::Peer, message))
+    }
+}

@@ -1,0 +1,124 @@
+//! What surrounds a packet on the link: a CRC, or with a key TSS.
+
+use crate::memory::MemoryTable;
+use uet_core::Span;
+use uet_core::wire::trailer::{self, Encapsulation};
+use uet_tss::{Domain, Rejection, Source};
+
+pub(crate) enum Protection {
+    Crc,
+    Tss {
+        domain: Box<Domain>,
+        /// Holds a payload that cannot be borrowed where it lies.
+        bounce: Vec<u8>,
+    },
+    /// A simulated link: the payload's length stands in for the payload and its CRC.
+    HeadersOnly,
+}
+
+/// What has come from a peer.
+pub(crate) enum Opened<'a> {
+    /// The packet, and how many bytes of payload a simulated link has left out.
+    Whole(&'a [u8], u32),
+    Damaged,
+    Rejected(Rejection),
+}
+
+impl Protection {
+    pub fn new(domain: Option<Domain>, headers_only: bool) -> Self {
+        match domain {
+            Some(domain) => Self::Tss { domain: Box::new(domain), bounce: Vec::new() },
+            None if headers_only => Self::HeadersOnly,
+            None => Self::Crc,
+        }
+    }
+
+    pub fn domain(&mut self) -> Option<&mut Domain> {
+        if let Self::Tss { domain, .. } = self { Some(domain) } else { None }
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        matches!(self, Self::Tss { .. })
+    }
+
+    /// The length of the datagram for a packet with these parts.
+    pub fn datagram_len(&self, header: usize, payload: usize) -> usize {
+        match self {
+            Self::Crc => header + payload + trailer::LEN,
+            Self::Tss { .. } => header + payload + uet_tss::OVERHEAD,
+            Self::HeadersOnly => header + trailer::LEN,
+        }
+    }
+
+    /// Writes a whole datagram.
+    #[inline]
+    pub fn seal(
+        &mut self,
+        wrapping: &Encapsulation,
+        datagram: &mut [u8],
+        header: &[u8],
+        payload: Option<(Span, &MemoryTable)>,
+    ) {
+        let Some((span, memory)) = payload else { return self.seal_slices(wrapping, datagram, header, &[]) };
+        match (&mut *self, memory.slice(span)) {
+            (Self::HeadersOnly, _) => seal_length(datagram, header, span.len as u32),
+            (_, Some(payload)) => self.seal_slices(wrapping, datagram, header, payload),
+            // The CRC is taken of the copy, since the application may be changing the original.
+            (Self::Crc, None) => {
+                datagram[..header.len()].copy_from_slice(header);
+                memory.copy_out(span, &mut datagram[header.len()..][..span.len as usize]);
+                wrapping.seal(datagram);
+            }
+            (Self::Tss { domain, bounce }, None) => {
+                bounce.resize(span.len as usize, 0);
+                memory.copy_out(span, bounce);
+                domain.seal(wrapping, datagram, header, bounce);
+            }
+        }
+    }
+
+    #[inline]
+    fn seal_slices(&mut self, wrapping: &Encapsulation, datagram: &mut [u8], header: &[u8], payload: &[u8]) {
+        match self {
+            Self::Crc => wrapping.assemble(datagram, header, payload),
+            Self::Tss { domain, .. } => domain.seal(wrapping, datagram, header, payload),
+            Self::HeadersOnly => seal_length(datagram, header, payload.len() as u32),
+        }
+    }
+
+    /// Checks a datagram. `source` is what TSS remembers of its sender, and `prefetch` the address that its
+    /// payload will probably go to.
+    #[inline]
+    pub fn open<'a>(
+        &'a mut self,
+        source: &mut Option<Box<Source>>,
+        wrapping: &Encapsulation,
+        datagram: &'a [u8],
+        prefetch: usize,
+        seems_trimmed: bool,
+    ) -> Opened<'a> {
+        match self {
+            Self::Crc => match wrapping.open_and_prefetch(datagram, prefetch) {
+                Some(packet) => Opened::Whole(packet, 0),
+                None => Opened::Damaged,
+            },
+            Self::Tss { domain, .. } => match domain.open(source.get_or_insert_default(), wrapping, datagram)
+            {
+                Ok(packet) => Opened::Whole(packet, 0),
+                Err(rejection) => Opened::Rejected(rejection),
+            },
+            Self::HeadersOnly => match datagram.split_last_chunk() {
+                Some((packet, &elided)) if !seems_trimmed => {
+                    Opened::Whole(packet, u32::from_be_bytes(elided))
+                }
+                _ => Opened::Damaged,
+            },
+        }
+    }
+}
+
+fn seal_length(datagram: &mut [u8], header: &[u8], payload_len: u32) {
+    let (start, trailer) = datagram.split_at_mut(header.len());
+    start.copy_from_slice(header);
+    trailer.copy_from_slice(&payload_len.to_be_bytes());
+}
