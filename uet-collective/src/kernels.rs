@@ -16,18 +16,7 @@ pub fn place(to: &mut [u8], placement: Placement, from: &[u8]) {
     assert_eq!(to.len(), from.len(), "a placement's two sides have one length");
     match placement {
         Placement::Reduce(dtype, op) => reduce(dtype, op, to, from),
-        _ => copy(to, from),
-    }
-}
-
-/// `memcpy` uses `rep movsb` above 2 KiB, which on AMD's Zen 3 is some twenty times slower when the destination
-/// is 1 to 31 bytes further into its page than the source. Buffers from two allocators often are.
-fn copy(to: &mut [u8], from: &[u8]) {
-    const PIECE: usize = 2048;
-    if (1..32).contains(&(to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % 4096)) {
-        to.chunks_mut(PIECE).zip(from.chunks(PIECE)).for_each(|(to, from)| to.copy_from_slice(from));
-    } else {
-        to.copy_from_slice(from);
+        _ => uet_driver::copy_bytes(to, from),
     }
 }
 

@@ -1,6 +1,8 @@
 //! Collectives without I/O. A [`Descriptor`] says what all ranks asked for, a [`Schedule`] what one of
 //! them sends, receives and computes, and a [`Run`] hands those steps to a [`Transport`] as they
 //! become safe. [`place`] and [`Finish`] do the arithmetic.
+//!
+//! [`group::Groups`] runs those schedules on a [`uet_driver::Driver`], and deals with ranks that disagree, fail or leave.
 
 #![forbid(unsafe_code)]
 
@@ -8,6 +10,7 @@ mod algorithms;
 mod descriptor;
 mod element;
 mod finish;
+pub mod group;
 mod kernels;
 mod run;
 mod schedule;

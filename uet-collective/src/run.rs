@@ -1,6 +1,6 @@
 //! Carrying out a schedule, in constant memory.
 
-use crate::step::{Buffer, Extent, Local, MOST_AHEAD, Step};
+use crate::step::{Buffer, Extent, Local, MAX_AHEAD, Step};
 use crate::{Finish, Piece, Schedule, Transfer};
 use uet_core::Placement;
 
@@ -66,7 +66,7 @@ impl Lane {
 
     fn may_post(&self, step: &Step) -> bool {
         self.received >= step.recv_after
-            && self.posted < self.received + MOST_AHEAD
+            && self.posted < self.received + MAX_AHEAD
             && (!step.overwrites || self.sent > self.posted)
     }
 

@@ -108,18 +108,18 @@ pub(crate) struct Step {
 
 impl Step {
     /// A step that waits for all before it.
-    pub fn in_turn(step: u32) -> Self {
+    pub fn in_order(step: u32) -> Self {
         Self { label: step, recv_after: step, send_after: step, ..Self::default() }
     }
 
     /// A step that depends on none before it, and is held back only to bound what is under way.
     pub fn free(step: u32, label: u32) -> Self {
-        Self { label, send_after: step.saturating_sub(MOST_AHEAD - 1), ..Self::default() }
+        Self { label, send_after: step.saturating_sub(MAX_AHEAD - 1), ..Self::default() }
     }
 }
 
 /// The most steps of a lane with receives posted at once.
-pub(crate) const MOST_AHEAD: u32 = 31;
+pub(crate) const MAX_AHEAD: u32 = 31;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Extent {

@@ -21,7 +21,7 @@ impl Algorithm for Doubling {
             (1 << size.ilog2(), [Input, Output].map(|it| it.at(0..job.call.bytes())));
         // Even with no bytes, as a barrier is nothing else.
         let with = |peer, piece| (peer < size).then_some(Transfer { peer, piece });
-        let (outsider, turn) = (rank ^ core, Step::in_turn(step));
+        let (outsider, turn) = (rank ^ core, Step::in_order(step));
         match (rank < core, step == 0, step == size.ilog2() + 1) {
             (false, true, _) => Step { send: with(outsider, input), ..turn },
             (true, true, _) => Step {

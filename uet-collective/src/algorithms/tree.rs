@@ -70,7 +70,7 @@ impl Tree {
     }
 
     fn down(&self, step: u32, [input, output]: [Piece; 2]) -> Step {
-        let turn = Step { label: 0, ..Step::in_turn(step) };
+        let turn = Step { label: 0, ..Step::in_order(step) };
         match (step, self.parent()) {
             (0, None) => Step { prepare: copy(input, output), ..turn },
             (0, Some(parent)) => Step { recv: transfer(parent, output), ..turn },
@@ -82,7 +82,7 @@ impl Tree {
     }
 
     fn up(&self, step: u32, [input, output]: [Piece; 2]) -> Step {
-        let (turn, parent) = (Step { label: 0, ..Step::in_turn(step) }, self.parent());
+        let (turn, parent) = (Step { label: 0, ..Step::in_order(step) }, self.parent());
         let sum = match (parent, self.child(0)) {
             (None, _) => output,
             (_, None) => input,

@@ -1,0 +1,200 @@
+//! What a rank knows of one group: its members, its calls so far, and who has left.
+
+use super::history::{CallDigest, Comparison, History};
+use super::tags::GroupId;
+use crate::{Descriptor, Kind};
+use rustc_hash::FxHashMap;
+use uet_core::{DType, Nanos, PeerId};
+use uet_driver::{Error, ErrorKind, Result};
+
+/// In a group up to this size, every rank hears when one leaves.
+const SMALL_GROUP: usize = 64;
+
+/// A call's place in its group's history, from which its messages' tags are made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallPosition {
+    pub(super) number: u64,
+    pub(super) digest: u64,
+}
+
+/// A rank that has closed or dropped the group.
+pub(super) struct Departure {
+    /// How many calls it had started.
+    pub calls: u64,
+    pub last_call: Option<CallDigest>,
+    pub at: Nanos,
+}
+
+pub(super) struct GroupState {
+    pub id: GroupId,
+    pub rank: u32,
+    /// By rank. A peer's id is its rank in the whole job, by which errors name it.
+    pub members: Vec<PeerId>,
+    /// The members whose rank here is not their id.
+    renumbered: FxHashMap<PeerId, u32>,
+    pub history: History,
+    /// The latest call that has started here, though another engine's history may hold it.
+    pub latest: Option<CallPosition>,
+    /// After a failure the ranks are out of step, so every later call fails with it.
+    pub failure: Option<Error>,
+    pub departed: FxHashMap<PeerId, Departure>,
+    /// How many subgroups have been made of each list of ranks.
+    subgroups: FxHashMap<u64, u64>,
+}
+
+impl GroupState {
+    pub fn new(id: GroupId, rank: u32, members: Vec<PeerId>) -> Self {
+        Self {
+            id,
+            rank,
+            renumbered: members.iter().copied().zip(0..).filter(|(peer, rank)| peer.0 != *rank).collect(),
+            members,
+            history: History::new(id.first_digest()),
+            latest: None,
+            failure: None,
+            departed: FxHashMap::default(),
+            subgroups: FxHashMap::default(),
+        }
+    }
+
+    /// The group of these ranks of ours, in this order.
+    pub fn subgroup(&mut self, ranks: &[u32]) -> Result<Self> {
+        let members = ranks.iter().map(|&rank| self.peer(rank)).collect::<Result<Vec<_>>>()?;
+        let is_distinct = ranks.iter().collect::<rustc_hash::FxHashSet<_>>().len() == ranks.len();
+        let Some(rank) = ranks.iter().position(|&rank| rank == self.rank && is_distinct) else {
+            let rank = self.rank;
+            return Err(Error::invalid(format!(
+                "a subgroup must list each rank once, and rank {rank} among them"
+            )));
+        };
+        let digest = self.id.digest_of_ranks(ranks);
+        let serial = self.subgroups.entry(digest).and_modify(|count| *count += 1).or_default();
+        Ok(Self::new(GroupId::of_subgroup(digest, *serial), rank as u32, members))
+    }
+
+    pub fn size(&self) -> u32 {
+        self.members.len() as u32
+    }
+
+    pub fn peer(&self, rank: u32) -> Result<PeerId> {
+        self.members.get(rank as usize).copied().ok_or_else(|| {
+            Error::invalid(format!("there is no rank {rank}: the group's run from 0 to {}", self.size() - 1))
+        })
+    }
+
+    pub fn rank_of(&self, peer: PeerId) -> Option<u32> {
+        if self.members.get(peer.0 as usize) == Some(&peer) {
+            Some(peer.0)
+        } else {
+            self.renumbered.get(&peer).copied()
+        }
+    }
+
+    pub fn own_id(&self) -> PeerId {
+        self.members[self.rank as usize]
+    }
+
+    /// Gives a call the next place in the history, unless another engine has given it one.
+    pub fn enter(&mut self, call: Descriptor, position: Option<CallPosition>) -> CallPosition {
+        let number = self.history.count();
+        let position = position.unwrap_or_else(|| CallPosition { number, digest: self.history.push(call) });
+        // Threads may start their stripes out of order.
+        if self.latest.is_none_or(|latest| latest.number <= position.number) {
+            self.latest = Some(position);
+        }
+        position
+    }
+
+    /// A refused call takes its place, or the next would be paired with what other ranks made instead.
+    pub fn refuse_call(&mut self) {
+        self.enter(Descriptor::new(Kind::Refused, 0, DType::U8), None);
+    }
+
+    /// How many calls this rank has started.
+    pub fn calls(&self) -> u64 {
+        self.latest.map_or(0, |latest| latest.number + 1)
+    }
+
+    /// The other ranks that have not left.
+    pub fn others(&self) -> impl Iterator<Item = PeerId> {
+        self.members.iter().copied().filter(|&peer| self.is_other(peer))
+    }
+
+    fn is_other(&self, peer: PeerId) -> bool {
+        peer != self.own_id() && !self.departed.contains_key(&peer)
+    }
+
+    /// The ranks that a barrier pairs this one with, and the two beside it in a ring.
+    pub fn neighbours(&self) -> Vec<PeerId> {
+        let (rank, size) = (self.rank, self.size());
+        let ranks = (0..=size.ilog2())
+            .map(|bit| rank ^ 1 << bit)
+            .chain([(rank + 1) % size, (rank + size - 1) % size]);
+        let mut peers: Vec<_> =
+            ranks.filter(|&it| it != rank).filter_map(|it| self.members.get(it as usize).copied()).collect();
+        peers.sort_by_key(|peer| peer.0);
+        peers.dedup();
+        peers
+    }
+
+    /// The ranks that are sure to hear when this one leaves, and that it watches while it waits for any rank.
+    pub fn monitored(&self) -> Vec<PeerId> {
+        let mut peers =
+            if self.members.len() <= SMALL_GROUP { self.members.clone() } else { self.neighbours() };
+        peers.retain(|&peer| self.is_other(peer));
+        peers
+    }
+
+    /// Compares another rank's call with ours. Returns what to ask it next.
+    pub fn compare(&self, PeerId(them): PeerId, theirs: &CallDigest) -> Result<Option<CallDigest>> {
+        let (PeerId(us), CallDigest { number, what, .. }) = (self.own_id(), theirs);
+        let difference = match self.history.compare(theirs) {
+            Comparison::Agreed => return Ok(None),
+            Comparison::Ask(digest) => return Ok(Some(digest)),
+            Comparison::Differs(ours) => {
+                format!("call {number} is {ours} on rank {us} but {what} on rank {them}")
+            }
+            Comparison::Forgotten => {
+                format!("rank {us} and rank {them} differ in a call long before call {number}")
+            }
+        };
+        Err(mismatch(them, difference))
+    }
+
+    /// What the ranks that have left mean for a call: that it fails, or for a close (`true`), that it is over.
+    pub fn check_departures(&self, number: u64, kind: Kind) -> Result<bool> {
+        let mut is_over = false;
+        for (&peer, Departure { calls, last_call, .. }) in &self.departed {
+            let (PeerId(them), PeerId(us)) = (peer, self.own_id());
+            let agrees = match last_call {
+                Some(last_call) => self.compare(peer, last_call)?.is_none(),
+                None => true,
+            };
+            if kind == Kind::Close && *calls >= number {
+                if !agrees {
+                    return Err(mismatch(
+                        them,
+                        format!("rank {them} has left after other calls than rank {us} made"),
+                    ));
+                }
+                is_over = true;
+            } else if *calls <= number {
+                // Call 0 of a job is the library's own.
+                let last = last_call.as_ref().filter(|last| last.number > 0);
+                let after = last.map(|last| format!(" after call {} ({})", last.number, last.what));
+                return Err(has_left(peer, &after.unwrap_or_default()));
+            }
+        }
+        Ok(is_over)
+    }
+}
+
+pub(super) fn mismatch(rank: u32, what: String) -> Error {
+    Error::new(ErrorKind::Mismatch, format!("{what}: every rank must make the same calls, in the same order"))
+        .with_rank(rank)
+}
+
+pub(super) fn has_left(PeerId(rank): PeerId, when: &str) -> Error {
+    Error::new(ErrorKind::Peer, format!("rank {rank} has left the group{when}: see its log for why"))
+        .with_rank(rank)
+}

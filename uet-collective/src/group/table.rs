@@ -1,0 +1,220 @@
+//! The table of running requests: starting them, moving them on as their transfers end, and ending them.
+
+use super::call::RunningCall;
+use super::request::{GroupCompletion, Outcome, Request, UnfinishedRequest, Work};
+use super::state::GroupState;
+use super::tags::{GroupId, MESSAGE_QUEUE};
+use super::transfers::{PostedTransfer, RequestId, Role, Transfers};
+use slotmap::SlotMap;
+use std::collections::VecDeque;
+use uet_core::{Matching, Nanos, PeerId, Target};
+use uet_driver::{Buffer, Completion, Driver, Error, Operation, ProbePlan, Result};
+
+/// The most requests that a rank's groups run at once, on one engine.
+pub const MAX_REQUESTS: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct RequestTable {
+    pub running: SlotMap<RequestId, Request>,
+    pub transfers: Transfers,
+    pub completions: VecDeque<GroupCompletion>,
+}
+
+impl RequestTable {
+    pub fn check_room(&self) -> Result<()> {
+        if self.running.len() >= MAX_REQUESTS {
+            return Err(Error::invalid(format!(
+                "more than {MAX_REQUESTS} operations at once: wait for some first"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Follow it with [`RequestTable::advance`].
+    pub fn add_call(&mut self, call: RunningCall, group: GroupId, context: u64, now: Nanos) -> RequestId {
+        self.running.insert(Request::new(Work::Call(call), group, context, now))
+    }
+
+    pub fn add_send(
+        &mut self,
+        driver: &mut Driver,
+        now: Nanos,
+        message: Message,
+        to: PeerId,
+    ) -> Result<RequestId> {
+        let Message { group, tag, buffer, context } = message;
+        let operation =
+            Operation::send(Target::new(to).index(MESSAGE_QUEUE), Some(group.message_tag(tag)), buffer)
+                .channel(group.channel())
+                .initiator(group.channel());
+        self.running.try_insert_with_key(|id| {
+            let transfer = self.transfers.post(driver, now, operation, whole(id, group, Some(to)))?;
+            Ok(Request::new(Work::Send { to, transfer }, group, context, now))
+        })
+    }
+
+    pub fn add_recv(
+        &mut self,
+        driver: &mut Driver,
+        now: Nanos,
+        message: Message,
+        from: Option<PeerId>,
+    ) -> Result<RequestId> {
+        let Message { group, tag, buffer, context } = message;
+        let mut matching = Matching::tag(group.message_tag(tag)).queue(MESSAGE_QUEUE);
+        if let Some(from) = from {
+            matching = matching.from(from);
+        }
+        self.running.try_insert_with_key(|id| {
+            let transfer = self.transfers.post(
+                driver,
+                now,
+                Operation::recv(matching, buffer),
+                whole(id, group, from),
+            )?;
+            Ok(Request::new(Work::Recv { from, transfer }, group, context, now))
+        })
+    }
+
+    pub fn add_probes(
+        &mut self,
+        driver: &mut Driver,
+        now: Nanos,
+        group: GroupId,
+        peers: &[PeerId],
+        plan: ProbePlan,
+        context: u64,
+    ) -> Result<RequestId> {
+        let id = self.running.try_insert_with_key(|id| {
+            let post = |&peer| {
+                self.transfers.post(driver, now, Operation::probe(peer, plan), whole(id, group, Some(peer)))
+            };
+            let transfers = peers.iter().map(post).collect::<Result<_>>()?;
+            Ok(Request::new(Work::Probes { transfers, reports: Vec::new() }, group, context, now))
+        })?;
+        if peers.is_empty() {
+            self.end(driver, now, id, Ok(Outcome::Probed(Vec::new())));
+        }
+        Ok(id)
+    }
+
+    /// Takes the steps of a call that have become safe.
+    pub fn advance(
+        &mut self,
+        driver: &mut Driver,
+        now: Nanos,
+        id: RequestId,
+        group: &GroupState,
+    ) -> Result<()> {
+        if let Some(Request { work: Work::Call(call), .. }) = self.running.get_mut(id)
+            && call.advance(id, group, &mut self.transfers, driver, now)?
+        {
+            self.end(driver, now, id, Ok(Outcome::Done));
+        }
+        Ok(())
+    }
+
+    /// Takes the success of one of a request's transfers.
+    pub fn on_success(
+        &mut self,
+        driver: &mut Driver,
+        now: Nanos,
+        role: Role,
+        completion: Completion,
+        group: &GroupState,
+    ) -> Result<()> {
+        let Some((id, request)) = role.request().and_then(|id| Some((id, self.running.get_mut(id)?))) else {
+            return Ok(());
+        };
+        let outcome = match (&mut request.work, role) {
+            (Work::Call(call), Role::Step(_, token)) => {
+                call.run.complete(token);
+                return self.advance(driver, now, id, group);
+            }
+            (Work::Recv { .. }, _) => Outcome::Received {
+                from: completion.peer.and_then(|peer| group.rank_of(peer)).unwrap_or(0),
+                len: completion.envelope.map_or(0, |envelope| envelope.len),
+            },
+            (Work::Probes { transfers, reports }, _) => {
+                reports.extend(completion.path.map(|report| *report));
+                if reports.len() < transfers.len() {
+                    return Ok(());
+                }
+                Outcome::Probed(std::mem::take(reports))
+            }
+            _ => Outcome::Done,
+        };
+        self.end(driver, now, id, Ok(outcome));
+        Ok(())
+    }
+
+    /// Ends a request whatever it has under way.
+    pub fn stop(&mut self, driver: &mut Driver, now: Nanos, id: RequestId, result: Result<Outcome>) {
+        match self.running.get(id).map(|request| &request.work) {
+            Some(Work::Send { transfer, .. } | Work::Recv { transfer, .. }) => {
+                self.transfers.cancel(driver, now, *transfer)
+            }
+            Some(_) => {
+                self.transfers.cancel_where(driver, now, |transfer| transfer.role.request() == Some(id))
+            }
+            None => {}
+        }
+        self.end(driver, now, id, result);
+    }
+
+    /// Ends all of a group's requests. Its detached sends belong to calls that have ended well here, and may
+    /// still end well elsewhere, so they go on.
+    pub fn stop_group(&mut self, driver: &mut Driver, now: Nanos, group: GroupId, error: &Error) {
+        self.transfers.cancel_where(driver, now, |transfer| {
+            transfer.group == group && transfer.role.request().is_some()
+        });
+        for id in self.of_group(group) {
+            self.end(driver, now, id, Err(error.clone()));
+        }
+    }
+
+    pub fn of_group(&self, group: GroupId) -> Vec<RequestId> {
+        self.running.iter().filter(|(_, request)| request.group == group).map(|(id, _)| id).collect()
+    }
+
+    /// Oldest first.
+    pub fn unfinished(&self) -> Vec<UnfinishedRequest> {
+        let mut awaited = self.transfers.awaited();
+        let mut all = Vec::new();
+        for (id, request) in &self.running {
+            let ranks = awaited.remove(&id).unwrap_or_default().into_iter().map(|peer| peer.0).collect();
+            all.push(UnfinishedRequest { operation: request.describe(), started: request.started, ranks });
+        }
+        all.sort_by_key(|request| request.started);
+        all
+    }
+
+    fn end(&mut self, driver: &mut Driver, now: Nanos, id: RequestId, result: Result<Outcome>) {
+        let Some(request) = self.running.get_mut(id) else { return };
+        if let Work::Call(call) = &mut request.work {
+            call.release(driver, now);
+        }
+        self.completions.push_back(GroupCompletion { context: request.context, result });
+        self.running.remove(id);
+    }
+}
+
+/// What a send and a receive between two ranks both have.
+#[derive(Debug)]
+pub struct Message<'a> {
+    pub(super) group: GroupId,
+    tag: u32,
+    buffer: Buffer<'a>,
+    context: u64,
+}
+
+impl<'a> Message<'a> {
+    /// A message of `group` with this tag, from or into `buffer`. Its completion will have `context`.
+    pub fn new(group: GroupId, tag: u32, buffer: impl Into<Buffer<'a>>, context: u64) -> Self {
+        Self { group, tag, buffer: buffer.into(), context }
+    }
+}
+
+fn whole(request: RequestId, group: GroupId, peer: Option<PeerId>) -> PostedTransfer {
+    PostedTransfer { group, peer, role: Role::Whole(request) }
+}
