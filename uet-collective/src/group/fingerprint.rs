@@ -138,7 +138,7 @@ mod tests {
     /// A new value means that this build refuses to join the ones before it. Make sure that this is meant.
     #[test]
     fn the_fingerprint_keeps_its_golden_value() {
-        assert_eq!(format!("{:016x}", protocol_fingerprint()), "GOLDEN");
+        assert_eq!(format!("{:016x}", protocol_fingerprint()), "a80abcd4a2763c9e");
     }
 
     #[test]

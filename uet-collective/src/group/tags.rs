@@ -84,7 +84,16 @@ mod tests {
             subgroup.message_tag(9),
             subgroup.channel().into(),
         ];
-        assert_eq!(tags.map(|tag| format!("{tag:016x}")), ["GOLDEN"; 5]);
+        assert_eq!(
+            tags.map(|tag| format!("{tag:016x}")),
+            [
+                "4c19967951f00000",
+                "4d53b5a75e10004d",
+                "7883a63a99300001",
+                "40a6458700000009",
+                "00000000eb8b5b5f"
+            ]
+        );
         assert_eq!(reduce.shape(), 0x3_0709_0301);
     }
 }
