@@ -30,6 +30,7 @@ pub struct MemoryTable {
     reducer: Option<ReduceFn>,
     elides_payloads: bool,
     end_of_last_placement: usize,
+    stashed_bytes: u64,
 }
 
 impl MemoryTable {
@@ -40,6 +41,7 @@ impl MemoryTable {
             reducer: None,
             elides_payloads,
             end_of_last_placement: 0,
+            stashed_bytes: 0,
         }
     }
 
@@ -95,6 +97,16 @@ impl MemoryTable {
         self.check(span, true)?;
         self.modify_checked(span, &mut change);
         Ok(())
+    }
+
+    /// How many regions there are: registered ones, operations' buffers, and those of unexpected messages.
+    pub fn region_count(&self) -> usize {
+        self.regions.count()
+    }
+
+    /// The bytes of the unexpected messages that are being kept.
+    pub fn stashed_bytes(&self) -> u64 {
+        self.stashed_bytes
     }
 
     /// Checks a span that a caller has named.
@@ -374,6 +386,7 @@ impl Memory for CoreMemory<'_> {
     }
 
     fn stash(&mut self, len: u64) -> Option<RegionId> {
+        self.0.stashed_bytes += len;
         Some(self.0.allocate_pooled(len, false).region)
     }
 
@@ -382,6 +395,7 @@ impl Memory for CoreMemory<'_> {
     }
 
     fn release(&mut self, stash: RegionId) {
+        self.0.stashed_bytes -= self.0.regions.get(stash).map_or(0, |region| region.len);
         self.0.free(stash);
     }
 }

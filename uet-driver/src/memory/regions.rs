@@ -65,6 +65,10 @@ impl Regions {
         Span::new(RegionId(key.data().as_ffi() ^ self.salt), len)
     }
 
+    pub fn count(&self) -> usize {
+        self.table.len()
+    }
+
     pub fn remove(&mut self, id: RegionId) -> Option<Region> {
         self.table.remove(self.key(id))
     }
