@@ -2,17 +2,23 @@
 
 #![forbid(unsafe_code)]
 
-mod dice;
+pub mod driven;
 mod memory;
 mod model;
 mod network;
+mod rng;
 
-pub use dice::Dice;
 pub use memory::CheckedMemory;
 pub use model::Model;
 pub use network::{Fate, Faults, Host, LATENCY, Network, Packet};
+pub use rng::{Rng, Rng as Dice, seeds};
 
-use uet_core::{Config, Congestion};
+use uet_core::{Config, Congestion, Nanos};
+
+/// A millisecond on the virtual clock.
+pub const MILLISECOND: Nanos = 1_000_000;
+/// A second on the virtual clock.
+pub const SECOND: Nanos = 1_000 * MILLISECOND;
 
 /// Every congestion mode.
 pub const MODES: [Congestion; 3] = [Congestion::Nscc, Congestion::Rccc, Congestion::Both];

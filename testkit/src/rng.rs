@@ -1,11 +1,13 @@
+//! Seeded randomness.
+
 use rand_xoshiro::Xoshiro256PlusPlus;
-use rand_xoshiro::rand_core::{Rng, SeedableRng};
+use rand_xoshiro::rand_core::{Rng as _, SeedableRng};
 
-/// Seeded randomness.
-pub struct Dice(Xoshiro256PlusPlus);
+/// A random number generator.
+pub struct Rng(Xoshiro256PlusPlus);
 
-impl Dice {
-    /// The same seed gives the same throws.
+impl Rng {
+    /// The same seed gives the same numbers.
     pub fn new(seed: u64) -> Self {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
@@ -30,5 +32,13 @@ impl Dice {
         let mut bytes = vec![0; len];
         self.0.fill_bytes(&mut bytes);
         bytes
+    }
+}
+
+/// The seeds that a randomised test runs: `usual` of them, or as many as `UET_TEST_SEEDS` says.
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    match std::env::var("UET_TEST_SEEDS") {
+        Ok(text) => 0..text.parse().expect("UET_TEST_SEEDS is a number"),
+        Err(_) => 0..usual,
     }
 }
