@@ -20,12 +20,17 @@ pub struct Interface {
 /// Every address of this host that a link could be bound to. Link-local IPv6 addresses are not.
 pub fn interfaces() -> io::Result<Vec<Interface>> {
     let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
-    let usable = |it: &if_addrs::Interface| !(it.ip().is_ipv6() && it.is_link_local());
-    // One that vanishes meanwhile has no MTU, and is left out.
-    let with_mtu = |it: if_addrs::Interface| {
-        Some(Interface { mtu: sys::interface_mtu(&socket, &it.name).ok()?, ip: it.ip(), name: it.name })
-    };
-    Ok(if_addrs::get_if_addrs()?.into_iter().filter(usable).filter_map(with_mtu).collect())
+    let mut found = Vec::new();
+    for interface in if_addrs::get_if_addrs()? {
+        if interface.ip().is_ipv6() && interface.is_link_local() {
+            continue;
+        }
+        // An interface that has just vanished has no MTU, and is left out.
+        if let Ok(mtu) = sys::interface_mtu(&socket, &interface.name) {
+            found.push(Interface { mtu, ip: interface.ip(), name: interface.name });
+        }
+    }
+    Ok(found)
 }
 
 pub fn owner_of(ip: IpAddr) -> io::Result<Interface> {

@@ -79,15 +79,22 @@ impl UdpLink {
         let receive_buffer = listeners[0].recv_buffer_size()?;
         for (plane, interface) in interfaces.iter().enumerate() {
             tracing::info!(interface = interface.name, ip = %ips[plane], port = address.listening().port(), mtu = interface.mtu, receive_buffer, "UDP link is up");
-            // Routing would send planes that share a subnet out of one interface. Old kernels keep this for root.
-            for socket in sources.iter().skip(plane).step_by(ips.len()).filter(|_| ips.len() > 1) {
-                let _ = socket.bind_device(Some(interface.name.as_bytes()));
+            if ips.len() > 1 {
+                // Routing would send planes that share a subnet out of one interface. Old kernels let only
+                // root bind to a device, so a failure is ignored.
+                for socket in sources.iter().skip(plane).step_by(ips.len()) {
+                    let _ = socket.bind_device(Some(interface.name.as_bytes()));
+                }
             }
         }
-        let trimmed =
-            (0..ips.len() as u16).map(|plane| TrimmedSocket::open(address.destination(plane), options.dscp));
-        let note = |error: &_| tracing::debug!(%error, "no raw socket: trimmed packets will count as lost");
-        let trimmed = trimmed.collect::<io::Result<Vec<_>>>().inspect_err(note).unwrap_or_default();
+        let open_raw = |plane| TrimmedSocket::open(address.destination(plane), options.dscp);
+        let trimmed = match (0..ips.len() as u16).map(open_raw).collect::<io::Result<Vec<_>>>() {
+            Ok(sockets) => sockets,
+            Err(error) => {
+                tracing::debug!(%error, "no raw socket: trimmed packets will count as lost");
+                Vec::new()
+            }
+        };
         let waiter = Arc::new(SocketWaiter::new(&listeners, trimmed.iter().map(TrimmedSocket::socket))?);
         let receiver = |(plane, socket)| Receiver::new(address.destination(plane), socket, options.offloads);
         Ok(Self {
@@ -108,7 +115,7 @@ impl UdpLink {
 
     /// Whether segmentation offload, and receive offload, are in use.
     pub fn offloads(&self) -> [bool; 2] {
-        [self.sender.sources.gso, self.receivers[0].merges]
+        [self.sender.sources.gso, self.receivers[0].gro]
     }
 
     /// The socket buffer that was granted, in the terms it was asked for. The kernel doubles it.

@@ -1,14 +1,14 @@
 //! Buffers that the kernel copies to and from.
 //!
-//! It copies with `rep movsb`, which on AMD's Zen 3 is some twenty times slower when the destination is
+//! The kernel copies with `rep movsb`, which on AMD's Zen 3 is some twenty times slower when the destination is
 //! 1 to 31 bytes further into its page than the source. A large allocation starts 16 bytes into a page,
-//! and so meets that with both the kernel's whole pages and the data behind its headers.
+//! which is in that range both for the kernel's whole pages and for data behind packet headers.
 
 use std::ops::{Deref, DerefMut};
 
 const PAGE: usize = 4096;
 
-/// Bytes that begin a page.
+/// A buffer that is aligned to a page.
 #[derive(Default)]
 pub struct Pages {
     room: Vec<u8>,

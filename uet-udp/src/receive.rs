@@ -1,4 +1,4 @@
-//! Reading the listening socket, and undoing the kernel's merging.
+//! Reading the listening socket, and splitting what receive offload (GRO) has merged.
 
 use crate::pages::Pages;
 use crate::sys;
@@ -6,28 +6,31 @@ use socket2::Socket;
 use std::net::SocketAddr;
 use uet_core::link::Flow;
 
-const LONGEST_MERGE: usize = 1 << 16;
+const MAX_GRO_BYTES: usize = 1 << 16;
 
-/// How many datagrams to ask for. A batch that finds only one has also paid for a vain look for the next.
+/// How many datagrams to ask the kernel for. Asking for many when one is waiting costs a second, empty
+/// look at the socket, which adds latency. So only a stream is read in batches.
 #[derive(Default)]
-struct Appetite {
+struct AdaptiveBatch {
     streak: u8,
 }
 
-impl Appetite {
-    /// This many lone datagrams in a row are a stream.
+impl AdaptiveBatch {
+    /// This many single datagrams in a row are a stream.
     const STREAM: u8 = 4;
 
-    fn batch(&self) -> usize {
+    fn size(&self) -> usize {
         if self.streak == Self::STREAM { sys::BATCH } else { 1 }
     }
 
-    fn note(&mut self, count: usize, any_merged: bool) {
-        self.streak = match (count, any_merged) {
-            (2.., _) | (_, true) => Self::STREAM,
-            (1, _) if self.streak < Self::STREAM => self.streak + 1,
-            _ => 0,
-        };
+    fn record(&mut self, count: usize, any_merged: bool) {
+        if count > 1 || any_merged {
+            self.streak = Self::STREAM;
+        } else if count == 1 && self.streak < Self::STREAM {
+            self.streak += 1;
+        } else {
+            self.streak = 0;
+        }
     }
 }
 
@@ -35,39 +38,43 @@ pub struct Receiver {
     destination: SocketAddr,
     socket: Socket,
     buffer: Pages,
-    pub merges: bool,
-    appetite: Appetite,
+    pub gro: bool,
+    batch: AdaptiveBatch,
 }
 
 impl Receiver {
     pub fn new(destination: SocketAddr, socket: Socket, offload: bool) -> Self {
-        let warn = |error: &_| tracing::warn!(%error, "the kernel refused UDP receive offload: receiving without it, more slowly");
-        let merges =
-            offload && sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1).inspect_err(warn).is_ok();
+        let mut gro = offload;
+        if offload && let Err(error) = sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1) {
+            tracing::warn!(%error, "the kernel refused UDP receive offload: receiving without it, more slowly");
+            gro = false;
+        }
         Self {
             destination,
             socket,
-            merges,
-            appetite: Appetite::default(),
-            buffer: Pages::zeroed(sys::BATCH * LONGEST_MERGE),
+            gro,
+            batch: AdaptiveBatch::default(),
+            buffer: Pages::zeroed(sys::BATCH * MAX_GRO_BYTES),
         }
     }
 
     /// Returns whether the batch was full.
     pub fn receive(&mut self, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
-        let (batch, mut any_merged) = (self.appetite.batch(), false);
+        let (batch, mut any_merged) = (self.batch.size(), false);
         let count = sys::receive(&self.socket, &mut self.buffer, batch, |received| {
             let flow = Flow { source: received.source, destination: self.destination, tos: received.tos };
             any_merged |= received.segment.is_some();
             match received.segment {
                 Some(segment @ 1..) => {
-                    received.bytes.chunks(segment).for_each(|datagram| sink(&flow, datagram))
+                    for datagram in received.bytes.chunks(segment) {
+                        sink(&flow, datagram);
+                    }
                 }
                 _ => sink(&flow, received.bytes),
             }
         });
         let count = count.unwrap_or(0);
-        self.appetite.note(count, any_merged);
+        self.batch.record(count, any_merged);
         count == batch
     }
 }
@@ -79,9 +86,11 @@ mod tests {
     #[test]
     fn only_a_stream_is_read_in_batches() {
         let batch_after = |reads: &[(usize, bool)]| {
-            let mut appetite = Appetite::default();
-            reads.iter().for_each(|&(count, any_merged)| appetite.note(count, any_merged));
-            appetite.batch()
+            let mut batch = AdaptiveBatch::default();
+            for &(count, any_merged) in reads {
+                batch.record(count, any_merged);
+            }
+            batch.size()
         };
         let (nothing, lone, merged) = ((0, false), (1, false), (1, true));
         assert_eq!(batch_after(&[lone, lone, lone, nothing, lone]), 1);

@@ -8,10 +8,10 @@ use std::net::{IpAddr, SocketAddr};
 use uet_core::link::{Address, Flow};
 
 /// Linux's usual ephemeral ports, which no service expects to have.
-const FREE_PORTS: std::ops::Range<u16> = 32_768..61_000;
+const EPHEMERAL_PORTS: std::ops::Range<u16> = 32_768..61_000;
 const ATTEMPTS: u32 = 200;
 
-/// Its address, a listening socket for each plane, and a socket for each entropy value.
+/// The link's address, a listening socket for each plane, and a socket for each entropy value.
 type Block = (Address, Vec<Socket>, Vec<Socket>);
 
 pub fn bind_block(ips: &[IpAddr], options: &Options) -> io::Result<Block> {
@@ -21,9 +21,9 @@ pub fn bind_block(ips: &[IpAddr], options: &Options) -> io::Result<Block> {
             "use 1 to 4096 source ports, all below port 65536",
         ));
     }
-    let choices = u64::from(FREE_PORTS.end - FREE_PORTS.start - options.entropies);
+    let choices = u64::from(EPHEMERAL_PORTS.end - EPHEMERAL_PORTS.start - options.entropies);
     for attempt in 0..ATTEMPTS {
-        let random = FREE_PORTS.start + (RandomState::new().hash_one(attempt) % choices) as u16;
+        let random = EPHEMERAL_PORTS.start + (RandomState::new().hash_one(attempt) % choices) as u16;
         match bind_at(ips, if options.port == 0 { random } else { options.port }, options) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && options.port == 0 => {}
             result => return result,
@@ -36,28 +36,26 @@ pub fn bind_block(ips: &[IpAddr], options: &Options) -> io::Result<Block> {
 }
 
 fn bind_at(ips: &[IpAddr], port: u16, options: &Options) -> io::Result<Block> {
-    let on_all = |(&first, others): (&IpAddr, &[IpAddr])| {
-        let sources = (options.entropies / ips.len() as u16).max(1);
-        others
-            .iter()
-            .copied()
-            .try_fold(Address::new((first, port).into(), port + 1, sources), Address::with_plane)
-    };
-    let address = ips.split_first().and_then(on_all).ok_or_else(|| {
+    let address = block_address(ips, port, options.entropies).ok_or_else(|| {
         io::Error::new(io::ErrorKind::InvalidInput, "use 1 to 8 different addresses, of one IP version")
     })?;
     let listening = address.listening();
     let listener = |plane| {
         let socket = bind(address.destination(plane), options.receive_buffer)?;
-        if listening.is_ipv4() { socket.set_recv_tos_v4(true) } else { socket.set_recv_tclass_v6(true) }
-            .map(|()| socket)
+        if listening.is_ipv4() {
+            socket.set_recv_tos_v4(true)?;
+        } else {
+            socket.set_recv_tclass_v6(true)?;
+        }
+        Ok(socket)
     };
     let listeners = (0..ips.len() as u16).map(listener).collect::<io::Result<_>>()?;
     let source = |entropy| {
-        // Nothing reads these, so strays should find no room.
+        // Nothing reads a source socket, so its receive buffer is the smallest possible.
         let socket = bind(address.source(entropy), 0)?;
         socket.set_send_buffer_size(4 << 20)?;
-        // Never fragment, and never believe an ICMP message about the path's MTU.
+        // Never fragment, and never believe an ICMP message about the path's MTU: the endpoint probes for
+        // that itself (RFC 8899).
         match listening {
             SocketAddr::V4(_) => {
                 sys::set_option(&socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)
@@ -72,6 +70,16 @@ fn bind_at(ips: &[IpAddr], port: u16, options: &Options) -> io::Result<Block> {
         Ok(socket)
     };
     Ok((address, listeners, (0..address.entropies()).map(source).collect::<io::Result<_>>()?))
+}
+
+/// The planes share the source ports equally.
+fn block_address(ips: &[IpAddr], port: u16, entropies: u16) -> Option<Address> {
+    let (&first, others) = ips.split_first()?;
+    let mut address = Address::new((first, port).into(), port + 1, (entropies / ips.len() as u16).max(1));
+    for &ip in others {
+        address = address.with_plane(ip)?;
+    }
+    Some(address)
 }
 
 /// Gives the socket's datagrams the DSCP and ECN bits of `flow`.

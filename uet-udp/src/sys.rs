@@ -6,8 +6,9 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::{io, ptr};
 
-/// The most datagrams in one call.
+/// The most datagrams in one `recvmmsg`.
 pub const BATCH: usize = 8;
+/// The most datagrams in one `sendmmsg`, or in one send with segmentation offload.
 pub const SEND_BATCH: usize = 64;
 
 fn checked(result: impl TryInto<usize>) -> io::Result<usize> {
@@ -23,10 +24,9 @@ pub fn set_option(socket: &Socket, level: i32, name: i32, value: i32) -> io::Res
 pub fn interface_mtu(socket: &Socket, name: &str) -> io::Result<usize> {
     // SAFETY: `ifreq` is plain data, for which zeros are valid.
     let mut request: libc::ifreq = unsafe { zeroed() };
-    request.ifr_name[..libc::IFNAMSIZ - 1]
-        .iter_mut()
-        .zip(name.bytes())
-        .for_each(|(to, byte)| *to = byte as _);
+    for (to, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
+        *to = byte as _;
+    }
     // SAFETY: SIOCGIFMTU takes an `ifreq` whose name ends in a zero, as this one's last byte is.
     checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFMTU as _, &mut request) })?;
     // SAFETY: all of the union is initialised, and any bits are an integer.
@@ -115,11 +115,11 @@ pub struct Received<'a> {
     pub bytes: &'a [u8],
 }
 
-/// Receives up to `most` datagrams into [`BATCH`] equal parts of `buffer`, without blocking. Returns how many.
+/// Receives up to `max_count` datagrams into [`BATCH`] equal parts of `buffer`, without blocking. Returns how many.
 pub fn receive(
     socket: &Socket,
     buffer: &mut [u8],
-    most: usize,
+    max_count: usize,
     mut sink: impl FnMut(Received),
 ) -> io::Result<usize> {
     let slot = buffer.len() / BATCH;
@@ -139,7 +139,7 @@ pub fn receive(
         libc::recvmmsg(
             socket.as_raw_fd(),
             headers.as_mut_ptr(),
-            most.min(BATCH) as _,
+            max_count.min(BATCH) as _,
             libc::MSG_DONTWAIT as _,
             ptr::null_mut(),
         )
@@ -184,14 +184,14 @@ fn socket_address(raw: &libc::sockaddr_in6) -> SocketAddr {
 pub fn process_id() -> u32 {
     use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
     static ID: AtomicU32 = AtomicU32::new(0);
-    static IS_KEPT: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    static IS_CACHED: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
     extern "C" fn renew() {
         ID.store(std::process::id(), Relaxed);
     }
-    let keep = || {
+    let start_caching = || {
         renew();
         // SAFETY: the handler makes one system call and one store, as a forked child may.
         unsafe { libc::pthread_atfork(None, None, Some(renew)) == 0 }
     };
-    if *IS_KEPT.get_or_init(keep) { ID.load(Relaxed) } else { std::process::id() }
+    if *IS_CACHED.get_or_init(start_caching) { ID.load(Relaxed) } else { std::process::id() }
 }

@@ -8,18 +8,18 @@ use std::net::SocketAddr;
 use uet_core::link::{Dscp, Flow};
 
 /// More than any switch keeps, or than a NACK needs.
-const KEPT: usize = 256;
+const MAX_TRIMMED_LEN: usize = 256;
 /// Most networks never trim, so the socket is read only once in this many receives...
 const QUIET_INTERVAL: u32 = 16;
 /// ...until a trimmed packet comes. Then it is read in each of this many.
-const ALERT_RECEIVES: u32 = 1 << 16;
+const EAGER_RECEIVES: u32 = 1 << 16;
 
 pub struct TrimmedSocket {
     destination: SocketAddr,
     socket: Socket,
     buffer: Vec<u8>,
     skipped: u32,
-    alert: u32,
+    eager: u32,
 }
 
 impl TrimmedSocket {
@@ -32,7 +32,7 @@ impl TrimmedSocket {
         if destination.is_ipv6() {
             socket.set_recv_tclass_v6(true)?;
         }
-        Ok(Self { destination, socket, buffer: vec![0; sys::BATCH * KEPT], skipped: 0, alert: 0 })
+        Ok(Self { destination, socket, buffer: vec![0; sys::BATCH * MAX_TRIMMED_LEN], skipped: 0, eager: 0 })
     }
 
     pub fn socket(&self) -> &Socket {
@@ -42,24 +42,24 @@ impl TrimmedSocket {
     /// `must_read` overrides the quiet interval. Returns whether the batch was full.
     pub fn receive(&mut self, must_read: bool, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
         self.skipped += 1;
-        if !must_read && self.alert == 0 && self.skipped < QUIET_INTERVAL {
+        if !must_read && self.eager == 0 && self.skipped < QUIET_INTERVAL {
             return false;
         }
         let destination = self.destination;
         let count = sys::receive(&self.socket, &mut self.buffer, sys::BATCH, |received| {
-            if let Some((flow, bytes)) = unwrap(&received, destination) {
+            if let Some((flow, bytes)) = parse(&received, destination) {
                 sink(&flow, bytes);
             }
         });
         let count = count.unwrap_or(0);
-        (self.skipped, self.alert) =
-            (0, if count > 0 { ALERT_RECEIVES } else { self.alert.saturating_sub(1) });
+        self.skipped = 0;
+        self.eager = if count > 0 { EAGER_RECEIVES } else { self.eager.saturating_sub(1) };
         count == sys::BATCH
     }
 }
 
 /// An IPv4 raw socket delivers the IP header; an IPv6 one starts at the UDP header.
-fn unwrap<'a>(received: &sys::Received<'a>, destination: SocketAddr) -> Option<(Flow, &'a [u8])> {
+fn parse<'a>(received: &sys::Received<'a>, destination: SocketAddr) -> Option<(Flow, &'a [u8])> {
     let (tos, udp) = match received.bytes {
         [version_and_length, tos, ..] if destination.is_ipv4() => {
             (*tos, received.bytes.get(usize::from(version_and_length & 0xF) * 4..)?)
@@ -99,7 +99,7 @@ fn filter(destination: SocketAddr, dscp: Dscp) -> [SockFilter; 14] {
         op(BPF_ALU | BPF_ADD | BPF_X, 0),
         op(BPF_LDX | BPF_W | BPF_LEN, 0),
         jump(BPF_JGT | BPF_X, 0, 0, 1),
-        op(BPF_RET, KEPT as u32),
+        op(BPF_RET, MAX_TRIMMED_LEN as u32),
         op(BPF_RET, 0),
     ]
 }
