@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::ffi::CString;
 use std::sync::Mutex;
 
-const LINES_KEPT: usize = 4;
+const MAX_LOG_LINES: usize = 4;
 
 static LOG: Mutex<VecDeque<String>> = Mutex::new(VecDeque::new());
 /// DPDK allows no second attempt.
@@ -34,7 +34,7 @@ impl Eal {
             let words = words
                 .collect::<Result<Vec<_>, _>>()
                 .map_err(|error| Error::Invalid(format!("UET_DPDK_ARGS: {error}")))?;
-            // It pins the thread that starts it.
+            // The EAL pins the thread that starts it, so that must not be the caller's.
             let thread = std::thread::Builder::new().name("uet-eal".into()).spawn(|| init(words));
             let outcome =
                 thread.and_then(|it| it.join().unwrap_or_else(|_| Err(std::io::ErrorKind::Other.into())));
@@ -42,16 +42,19 @@ impl Eal {
                 Error::System(format!(
                     "DPDK did not start with `{}`: {error}{}; check UET_DPDK_ARGS, that hugepages are mounted, and that no other process has the same --file-prefix",
                     args.join(" "),
-                    last_words()
+                    recent_log()
                 ))
             });
         }
-        failure.clone().map_or(Ok(Self(())), Err)
+        match &*failure {
+            Some(error) => Err(error.clone()),
+            None => Ok(Self(())),
+        }
     }
 }
 
 /// What DPDK has logged since this was last called, to end an error with.
-pub(super) fn last_words() -> String {
+pub(super) fn recent_log() -> String {
     let lines = Vec::from(std::mem::take(&mut *lock(&LOG)));
     if lines.is_empty() { String::new() } else { format!(" (DPDK says: {})", lines.join(" | ")) }
 }
@@ -70,7 +73,7 @@ unsafe extern "C" fn log(text: *const u8, len: usize) {
     let mut kept = lock(&LOG);
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
         tracing::info!("{line}");
-        if kept.len() == LINES_KEPT {
+        if kept.len() == MAX_LOG_LINES {
             kept.pop_front();
         }
         kept.push_back(line.into());

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 static POOLS: Mutex<Vec<Pool>> = Mutex::new(Vec::new());
 
-/// It is never freed, since its port is never closed.
+/// A pool is never freed, since its port is never closed.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(super) struct Pool(NonNull<c_void>);
@@ -55,9 +55,9 @@ impl Mbufs {
     }
 
     /// # Safety
-    /// `take` puts buffers that nobody else has at the start of `most` places, and returns how many.
-    pub unsafe fn extend(&mut self, most: u16, take: impl FnOnce(*mut sys::Mbuf) -> u16) -> u16 {
-        self.0.reserve(most.into());
+    /// `take` puts buffers that nobody else has at the start of `max_count` places, and returns how many.
+    pub unsafe fn extend(&mut self, max_count: u16, take: impl FnOnce(*mut sys::Mbuf) -> u16) -> u16 {
+        self.0.reserve(max_count.into());
         let taken = take(self.0.spare_capacity_mut().as_mut_ptr().cast());
         // SAFETY: the caller promises that so many have been written.
         unsafe { self.0.set_len(self.0.len() + usize::from(taken)) };

@@ -13,7 +13,7 @@ use std::ptr::NonNull;
 const BURST: u16 = 16;
 
 #[derive(Clone)]
-pub(super) struct Found {
+pub(super) struct PortInfo {
     pub id: u16,
     pub name: String,
     pub driver: String,
@@ -25,25 +25,24 @@ pub(super) struct Found {
     pub offloads_checksum: bool,
 }
 
-pub(super) fn find_all(_: Eal) -> Vec<Found> {
+pub(super) fn find_all(_: Eal) -> Vec<PortInfo> {
     let next = |from| sys::check(sys::uet_port_next(from)).ok().map(|id| id as u16);
     let describe = |id| {
-        let (mac, max_mtu, max_queues, offloads_checksum) = <_>::default();
-        let mut it = sys::Facts {
+        let mut it = sys::RawPortInfo {
             name: [0; _],
             driver: [0; _],
             args: [0; _],
-            mac,
-            max_mtu,
-            max_queues,
-            offloads_checksum,
+            mac: [0; _],
+            max_mtu: 0,
+            max_queues: 0,
+            offloads_checksum: false,
         };
-        sys::check(sys::uet_port_facts(id, &mut it)).ok()?;
+        sys::check(sys::uet_port_info(id, &mut it)).ok()?;
         let text =
             |bytes| CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned();
         let (name, driver, args) = (text(&it.name), text(&it.driver), text(&it.args));
-        let sys::Facts { mac, max_mtu, max_queues, offloads_checksum, .. } = it;
-        Some(Found { id, name, driver, args, mac, max_mtu, max_queues, offloads_checksum })
+        let sys::RawPortInfo { mac, max_mtu, max_queues, offloads_checksum, .. } = it;
+        Some(PortInfo { id, name, driver, args, mac, max_mtu, max_queues, offloads_checksum })
     };
     std::iter::successors(next(0), |id| next(id + 1)).filter_map(describe).collect()
 }
@@ -62,7 +61,13 @@ pub(super) struct Configured {
 
 impl Configured {
     /// With a queue for each pool. An `mtu` of 0 leaves the port's own.
-    pub fn new(port: &Found, pools: Vec<Pool>, mtu: u16, offload: bool, mut ring: u16) -> io::Result<Self> {
+    pub fn new(
+        port: &PortInfo,
+        pools: Vec<Pool>,
+        mtu: u16,
+        offload: bool,
+        mut ring: u16,
+    ) -> io::Result<Self> {
         let (queues, first) = (pools.len() as u16, pools.as_ptr().cast());
         // SAFETY: there are that many pools. DPDK refuses a port that is running, and so any that has queues of ours.
         sys::check(unsafe { sys::uet_port_configure(port.id, queues, first, mtu, offload, &mut ring) })?;
@@ -76,15 +81,21 @@ impl Configured {
             sys::check(unsafe { sys::uet_port_stop(self.id) })?;
         }
         // SAFETY: the port is configured.
-        self.is_running = sys::check(unsafe { sys::uet_port_start(self.id, multicast) }).map(|_| true)?;
+        sys::check(unsafe { sys::uet_port_start(self.id, multicast) })?;
+        self.is_running = true;
         Ok(())
     }
 
     pub fn into_queues(self) -> Vec<PortQueue> {
         assert!(self.is_running);
-        let queue = |(index, pool)| {
-            let (spare, staged, received, rules) = <_>::default();
-            PortQueue { port: self.id, index, pool, spare, staged, received, rules }
+        let queue = |(index, pool)| PortQueue {
+            port: self.id,
+            index,
+            pool,
+            spare: Mbufs::default(),
+            staged: Mbufs::default(),
+            received: Mbufs::default(),
+            rules: Vec::new(),
         };
         (0..).zip(self.pools).map(queue).collect()
     }
@@ -109,11 +120,12 @@ impl Queue for PortQueue {
         if self.spare.len() == 0 {
             self.spare.allocate(self.pool, BURST);
         }
-        let room = len
-            .try_into()
-            .ok()
-            .and_then(|len| self.staged.push(&mut self.spare, len, ipv6_at.unwrap_or(0) as u8));
-        room.map(fill).is_some()
+        let Ok(len) = len.try_into() else { return false };
+        let Some(room) = self.staged.push(&mut self.spare, len, ipv6_at.unwrap_or(0) as u8) else {
+            return false;
+        };
+        fill(room);
+        true
     }
 
     fn flush(&mut self) -> (usize, usize) {
@@ -125,7 +137,9 @@ impl Queue for PortQueue {
     }
 
     fn discard(&mut self) {
-        [&mut self.spare, &mut self.staged, &mut self.received].into_iter().for_each(Mbufs::clear);
+        self.spare.clear();
+        self.staged.clear();
+        self.received.clear();
     }
 
     fn receive(&mut self, sink: &mut dyn FnMut(&[u8])) -> bool {
@@ -133,7 +147,9 @@ impl Queue for PortQueue {
         let count = unsafe {
             self.received.extend(BURST, |room| sys::uet_receive(self.port, self.index, room, BURST))
         };
-        self.received.frames().for_each(sink);
+        for frame in self.received.frames() {
+            sink(frame);
+        }
         self.received.clear();
         count == BURST
     }

@@ -1,6 +1,6 @@
 //! What virtual devices can really carry, which they do not report.
 
-use super::port::Found;
+use super::port::PortInfo;
 use std::fs;
 
 const RING: u16 = 1024;
@@ -10,19 +10,19 @@ pub(super) struct Limits {
     /// How to raise that.
     pub remedy: String,
     /// Whether the port must be told its MTU, and knows its speed.
-    pub is_truthful: bool,
+    pub is_physical: bool,
     /// The fewest bytes that it accepts as a buffer.
-    pub least_room: u16,
+    pub min_buffer_len: u16,
     pub ring: u16,
 }
 
 impl Limits {
-    pub fn of(port: &Found) -> Self {
+    pub fn of(port: &PortInfo) -> Self {
         let plain = Self {
             max_mtu: port.max_mtu,
             remedy: "use another port".into(),
-            is_truthful: true,
-            least_room: 2048,
+            is_physical: true,
+            min_buffer_len: 2048,
             ring: RING,
         };
         let number = |key| argument(port, key).and_then(|it| it.parse::<u16>().ok());
@@ -38,37 +38,37 @@ impl Limits {
                     remedy: format!(
                         "raise the MTU of {name}, and framesz in UET_DPDK_ARGS to {OVERHEAD} above it"
                     ),
-                    is_truthful: false,
-                    least_room: slot.clamp(2048, 60_000),
+                    is_physical: false,
+                    min_buffer_len: slot.clamp(2048, 60_000),
                     ring: number("framecnt").unwrap_or(512).min(RING),
                 }
             }
             "net_memif" => {
                 let ring = 1 << number("rsize").unwrap_or(10).min(10);
-                Self { max_mtu: u16::MAX, is_truthful: false, ring, ..plain }
+                Self { max_mtu: u16::MAX, is_physical: false, ring, ..plain }
             }
-            "net_ring" | "net_vhost" => Self { max_mtu: u16::MAX, is_truthful: false, ..plain },
+            "net_ring" | "net_vhost" => Self { max_mtu: u16::MAX, is_physical: false, ..plain },
             _ => plain,
         }
     }
 }
 
 /// af_packet says that it is up whatever its interface does.
-pub(super) fn is_down(port: &Found) -> bool {
+pub(super) fn is_down(port: &PortInfo) -> bool {
     port.driver == "net_af_packet"
         && interface(port, "operstate").is_some_and(|state| state.ends_with("down"))
 }
 
 /// A memif client cannot start before its server has, and does not try again if it is turned away.
-pub(super) fn starts_only_with_peer(port: &Found) -> bool {
+pub(super) fn starts_only_with_peer(port: &PortInfo) -> bool {
     port.driver == "net_memif" && argument(port, "role") != Some("server")
 }
 
-fn argument<'a>(port: &'a Found, key: &str) -> Option<&'a str> {
+fn argument<'a>(port: &'a PortInfo, key: &str) -> Option<&'a str> {
     port.args.split(',').find_map(|item| item.strip_prefix(key)?.strip_prefix('='))
 }
 
-fn interface(port: &Found, file: &str) -> Option<String> {
+fn interface(port: &PortInfo, file: &str) -> Option<String> {
     Some(
         fs::read_to_string(format!("/sys/class/net/{}/{file}", argument(port, "iface")?)).ok()?.trim().into(),
     )

@@ -13,7 +13,7 @@
 
 typedef void (*uet_log)(const char *text, size_t len);
 
-struct uet_facts {
+struct uet_raw_port_info {
     char name[RTE_ETH_NAME_MAX_LEN > 64 ? -1 : 64];
     char driver[64];
     char args[512];
@@ -46,20 +46,20 @@ int uet_port_next(uint16_t from) {
     return port < RTE_MAX_ETHPORTS ? (int)port : -ENODEV;
 }
 
-int uet_port_facts(uint16_t port, struct uet_facts *facts) {
+int uet_port_info(uint16_t port, struct uet_raw_port_info *out) {
     struct rte_eth_dev_info info;
     struct rte_ether_addr mac;
     int error;
     if ((error = rte_eth_dev_info_get(port, &info)) || (error = rte_eth_macaddr_get(port, &mac)) ||
-        (error = rte_eth_dev_get_name_by_port(port, facts->name)))
+        (error = rte_eth_dev_get_name_by_port(port, out->name)))
         return error;
     const struct rte_devargs *devargs = info.device ? rte_dev_devargs(info.device) : NULL;
-    snprintf(facts->driver, sizeof facts->driver, "%s", info.driver_name ? info.driver_name : "");
-    snprintf(facts->args, sizeof facts->args, "%s", devargs && devargs->args ? devargs->args : "");
-    memcpy(facts->mac, mac.addr_bytes, sizeof facts->mac);
-    facts->max_mtu = RTE_MIN((uint32_t)info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
-    facts->max_queues = RTE_MIN(info.max_rx_queues, info.max_tx_queues);
-    facts->offloads_checksum = info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_UDP_CKSUM;
+    snprintf(out->driver, sizeof out->driver, "%s", info.driver_name ? info.driver_name : "");
+    snprintf(out->args, sizeof out->args, "%s", devargs && devargs->args ? devargs->args : "");
+    memcpy(out->mac, mac.addr_bytes, sizeof out->mac);
+    out->max_mtu = RTE_MIN((uint32_t)info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+    out->max_queues = RTE_MIN(info.max_rx_queues, info.max_tx_queues);
+    out->offloads_checksum = info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_UDP_CKSUM;
     return 0;
 }
 

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 pub type Mbuf = *mut c_void;
 
 #[repr(C)]
-pub struct Facts {
+pub struct RawPortInfo {
     pub name: [u8; 64],
     pub driver: [u8; 64],
     pub args: [u8; 512],
@@ -26,7 +26,7 @@ unsafe extern "C" {
         log: unsafe extern "C" fn(*const u8, usize),
     ) -> c_int;
     pub safe fn uet_port_next(from: u16) -> c_int;
-    pub safe fn uet_port_facts(port: u16, facts: &mut Facts) -> c_int;
+    pub safe fn uet_port_info(port: u16, info: &mut RawPortInfo) -> c_int;
     pub safe fn uet_port_speed(port: u16) -> c_int;
     pub fn uet_pool_create(
         name: *const c_char,

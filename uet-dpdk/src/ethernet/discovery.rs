@@ -1,7 +1,7 @@
-//! The messages of ARP and of IPv6 neighbour discovery, as one vocabulary.
+//! Address resolution: ARP (RFC 826) for IPv4 and neighbour discovery (RFC 4861) for IPv6, behind one type.
 
 use super::Mac;
-use super::frame::{Content, Station, put};
+use super::frame::{Content, Interface, put};
 use etherparse::{
     ArpEthIpv4Packet, ArpOperation, ArpPacket, EtherType, Icmpv6Header, Icmpv6Slice, Icmpv6Type, IpNumber,
     Ipv6Header,
@@ -14,38 +14,41 @@ const SOURCE_MAC_OPTION: u8 = 1;
 const TARGET_MAC_OPTION: u8 = 2;
 const SOLICITED_FLAG: u8 = 0x40;
 const OVERRIDE_FLAG: u8 = 0x20;
-/// It proves that no router has passed the message on.
-const ON_LINK: u8 = 255;
+/// This hop limit proves that no router has forwarded the message (RFC 4861, section 7.1).
+const ON_LINK_HOP_LIMIT: u8 = 255;
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
-/// A neighbour says where it is, and perhaps asks where another is.
+/// An ARP or neighbour discovery message. Each gives its sender's addresses.
 #[derive(Debug, PartialEq)]
-pub(super) struct Greeting {
+pub(super) struct Message {
     pub ip: IpAddr,
     pub mac: Mac,
-    pub seeks: Option<IpAddr>,
+    /// In a request, the address to be resolved.
+    pub target: Option<IpAddr>,
 }
 
-pub(super) fn read(content: &Content, frame: &[u8]) -> Option<Greeting> {
+pub(super) fn read(content: &Content, frame: &[u8]) -> Option<Message> {
     match content {
         Content::Arp(packet) => {
             let arp = ArpPacket::from_slice(packet).ok()?.try_eth_ipv4().ok()?;
-            let seeks = (arp.operation == ArpOperation::REQUEST).then_some(arp.target_ipv4.into());
-            Some(Greeting { ip: arp.sender_ipv4.into(), mac: arp.sender_mac, seeks })
+            let target =
+                if arp.operation == ArpOperation::REQUEST { Some(arp.target_ipv4.into()) } else { None };
+            Some(Message { ip: arp.sender_ipv4.into(), mac: arp.sender_mac, target })
         }
-        Content::Icmpv6(ip, message) if ip.hop_limit == ON_LINK => {
-            let icmp = Icmpv6Slice::from_slice(message)
-                .ok()
-                .filter(|it| it.is_checksum_valid(ip.source, ip.destination))?;
+        Content::Icmpv6(ip, message) if ip.hop_limit == ON_LINK_HOP_LIMIT => {
+            let icmp = Icmpv6Slice::from_slice(message).ok()?;
+            if !icmp.is_checksum_valid(ip.source, ip.destination) {
+                return None;
+            }
             let (&target, options) = icmp.payload().split_first_chunk::<16>()?;
-            // An answer to a unicast question may leave the option out.
+            // The reply to a unicast solicitation may leave the option out (RFC 4861, section 4.4).
             let mac = match options.first_chunk::<8>() {
                 Some(&[SOURCE_MAC_OPTION | TARGET_MAC_OPTION, 1, ref mac @ ..]) => *mac,
                 _ => *frame.get(6..)?.first_chunk()?,
             };
             match icmp.type_u8() {
-                SOLICITATION => Some(Greeting { ip: ip.source.into(), mac, seeks: Some(target.into()) }),
-                ADVERTISEMENT => Some(Greeting { ip: target.into(), mac, seeks: None }),
+                SOLICITATION => Some(Message { ip: ip.source.into(), mac, target: Some(target.into()) }),
+                ADVERTISEMENT => Some(Message { ip: target.into(), mac, target: None }),
                 _ => None,
             }
         }
@@ -53,8 +56,8 @@ pub(super) fn read(content: &Content, frame: &[u8]) -> Option<Greeting> {
     }
 }
 
-/// Asks everybody where `target` is.
-pub(super) fn question(us: &Station, target: IpAddr) -> Vec<u8> {
+/// A broadcast ARP request, or a solicitation to the solicited-node group (RFC 4291, section 2.7.1).
+pub(super) fn request(us: &Interface, target: IpAddr) -> Vec<u8> {
     match target {
         IpAddr::V4(_) => arp(us, ArpOperation::REQUEST, target, None),
         IpAddr::V6(target) => {
@@ -64,25 +67,26 @@ pub(super) fn question(us: &Station, target: IpAddr) -> Vec<u8> {
     }
 }
 
-pub(super) fn answer(us: &Station, asker: &Greeting) -> Vec<u8> {
-    match asker.ip {
-        IpAddr::V4(_) => arp(us, ArpOperation::REPLY, asker.ip, Some(asker.mac)),
-        // It is checking whether our address is free.
+pub(super) fn reply(us: &Interface, request: &Message) -> Vec<u8> {
+    match request.ip {
+        IpAddr::V4(_) => arp(us, ArpOperation::REPLY, request.ip, Some(request.mac)),
+        // Duplicate address detection: the reply goes to all nodes (RFC 4861, section 7.2.4).
         IpAddr::V6(Ipv6Addr::UNSPECIFIED) => announcement(us),
         IpAddr::V6(ip) => icmpv6(
             us,
             [ADVERTISEMENT, SOLICITED_FLAG | OVERRIDE_FLAG, TARGET_MAC_OPTION],
             us.ip,
             ip,
-            asker.mac,
+            request.mac,
         ),
     }
 }
 
-/// Corrects whoever remembers our address at another port.
-pub(super) fn announcement(us: &Station) -> Vec<u8> {
+/// Updates caches that hold another MAC address for our IP address: an ARP announcement (RFC 5227,
+/// section 2.3), or an unsolicited advertisement (RFC 4861, section 7.2.6).
+pub(super) fn announcement(us: &Interface) -> Vec<u8> {
     match us.ip {
-        IpAddr::V4(_) => question(us, us.ip),
+        IpAddr::V4(_) => request(us, us.ip),
         IpAddr::V6(_) => icmpv6(
             us,
             [ADVERTISEMENT, OVERRIDE_FLAG, TARGET_MAC_OPTION],
@@ -93,7 +97,7 @@ pub(super) fn announcement(us: &Station) -> Vec<u8> {
     }
 }
 
-fn arp(us: &Station, operation: ArpOperation, target: IpAddr, to: Option<Mac>) -> Vec<u8> {
+fn arp(us: &Interface, operation: ArpOperation, target: IpAddr, to: Option<Mac>) -> Vec<u8> {
     let (sender_ipv4, target_ipv4) = (octets(us.ip), octets(target));
     let packet = ArpEthIpv4Packet {
         operation,
@@ -105,7 +109,13 @@ fn arp(us: &Station, operation: ArpOperation, target: IpAddr, to: Option<Mac>) -
     framed(us, to.unwrap_or([0xff; 6]), EtherType::ARP, &packet.to_bytes())
 }
 
-fn icmpv6(us: &Station, [type_u8, flags, option]: [u8; 3], target: IpAddr, ip: Ipv6Addr, to: Mac) -> Vec<u8> {
+fn icmpv6(
+    us: &Interface,
+    [type_u8, flags, option]: [u8; 3],
+    target: IpAddr,
+    ip: Ipv6Addr,
+    to: Mac,
+) -> Vec<u8> {
     let body = [&octets::<16>(target)[..], &[option, 1], &us.mac].concat();
     let (source, destination) = (octets(us.ip), ip.octets());
     let kind = Icmpv6Type::Unknown { type_u8, code_u8: 0, bytes5to8: [flags, 0, 0, 0] };
@@ -113,21 +123,22 @@ fn icmpv6(us: &Station, [type_u8, flags, option]: [u8; 3], target: IpAddr, ip: I
     let ip = Ipv6Header {
         payload_length: (icmp.len() + body.len()) as u16,
         next_header: IpNumber::IPV6_ICMP,
-        hop_limit: ON_LINK,
+        hop_limit: ON_LINK_HOP_LIMIT,
         source,
         destination,
-        ..<_>::default()
+        ..Default::default()
     };
     framed(us, to, EtherType::IPV6, &[&ip.to_bytes()[..], &icmp, &body].concat())
 }
 
-fn framed(us: &Station, to: Mac, kind: EtherType, packet: &[u8]) -> Vec<u8> {
-    const SHORTEST_FRAME: usize = 60;
-    let mut frame = vec![0; SHORTEST_FRAME.max(us.link_header_len() + packet.len())];
+fn framed(us: &Interface, to: Mac, kind: EtherType, packet: &[u8]) -> Vec<u8> {
+    const MIN_FRAME_LEN: usize = 60;
+    let mut frame = vec![0; MIN_FRAME_LEN.max(us.link_header_len() + packet.len())];
     put(us.write_link_header(&mut frame, to, kind), packet);
     frame
 }
 
+/// A group's MAC address (RFC 2464, section 7).
 fn multicast(group: Ipv6Addr) -> Mac {
     let [.., a, b, c, d] = group.octets();
     [0x33, 0x33, a, b, c, d]
@@ -147,23 +158,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn questions_and_answers_are_understood_and_damaged_ones_do_not_panic() {
+    fn requests_and_replies_are_understood_and_damaged_ones_do_not_panic() {
         for ips in [["10.0.0.1", "10.0.0.2"], ["fd00::1", "fd00::ab:cdef"]] {
-            let [a, b] = [0, 1].map(|n| Station {
+            let [a, b] = [0, 1].map(|n| Interface {
                 mac: [2, 0, 0, 0, 0, n as u8],
                 vlan: Some(5),
                 ip: ips[n].parse().unwrap(),
                 native: false,
             });
-            let hear = |station: &Station, frame: &[u8]| read(&station.read(frame)?, frame);
-            let mut frame = question(&a, b.ip);
+            let hear = |interface: &Interface, frame: &[u8]| read(&interface.read(frame)?, frame);
+            let mut frame = request(&a, b.ip);
             assert_eq!(
                 frame[..6],
                 if a.ip.is_ipv4() { [0xff; 6] } else { [0x33, 0x33, 0xff, 0xab, 0xcd, 0xef] }
             );
             let asked = hear(&b, &frame).unwrap();
-            assert_eq!(asked, Greeting { ip: a.ip, mac: a.mac, seeks: Some(b.ip) });
-            assert_eq!(hear(&a, &answer(&b, &asked)), Some(Greeting { ip: b.ip, mac: b.mac, seeks: None }));
+            assert_eq!(asked, Message { ip: a.ip, mac: a.mac, target: Some(b.ip) });
+            assert_eq!(hear(&a, &reply(&b, &asked)), Some(Message { ip: b.ip, mac: b.mac, target: None }));
             assert_eq!(hear(&a, &announcement(&b)).map(|it| (it.ip, it.mac)), Some((b.ip, b.mac)));
             for at in (0..frame.len()).rev() {
                 hear(&b, &frame[..at]);

@@ -14,25 +14,25 @@ const VLAN_TAG: usize = 4;
 const ENTROPY_HEADER: usize = 4;
 const HOP_LIMIT: u8 = 64;
 
-/// How one end looks on the wire.
+/// Our addresses on one port, and how its frames are encapsulated.
 #[derive(Clone, Copy)]
-pub(super) struct Station {
+pub(super) struct Interface {
     pub mac: Mac,
     pub vlan: Option<u16>,
     pub ip: IpAddr,
     pub native: bool,
 }
 
-/// What a frame for a station holds.
+/// What a frame for an interface holds.
 #[derive(Debug, PartialEq)]
 pub(super) enum Content<'a> {
-    /// Straight over IP it has no destination port, and says 0.
+    /// Straight over IP there is no destination port, and the flow has 0.
     Datagram(Flow, &'a [u8]),
     Arp(&'a [u8]),
     Icmpv6(Ipv6Header, &'a [u8]),
 }
 
-impl Station {
+impl Interface {
     pub fn link_header_len(&self) -> usize {
         Ethernet2Header::LEN + self.vlan.map_or(0, |_| VLAN_TAG)
     }
@@ -78,7 +78,7 @@ impl Station {
                     protocol,
                     source: source.octets(),
                     destination: destination.octets(),
-                    ..<_>::default()
+                    ..Default::default()
                 };
                 header.header_checksum = header.calc_header_checksum();
                 put(packet, &header.to_bytes())
@@ -87,7 +87,7 @@ impl Station {
                 let packet = self.write_link_header(frame, to, EtherType::IPV6);
                 let header = Ipv6Header {
                     traffic_class: flow.tos,
-                    // Routers may hash it in place of the ports.
+                    // Routers may hash the flow label in place of the ports (RFC 6438).
                     flow_label: u32::from(flow.source.port()).try_into().unwrap_or_default(),
                     payload_length: (packet.len() - Ipv6Header::LEN) as u16,
                     next_header: protocol,
@@ -104,22 +104,23 @@ impl Station {
         let (source_port, destination_port) = (flow.source.port(), flow.destination.port());
         let header = UdpHeader { source_port, destination_port, length: segment.len() as u16, checksum: 0 };
         fill(put(segment, &header.to_bytes()));
-        // The trailer makes it needless, but only IPv4 lets a sender leave it out.
+        // UET's trailer makes the UDP checksum redundant, but IPv6 requires it (RFC 8200, section 8.1).
         if let IpAddr::V6(source) = self.ip {
             let pseudo_header = Sum16BitWords::new()
                 .add_16bytes(source.octets())
                 .add_16bytes(widen(flow.destination.ip()).octets())
                 .add_2bytes([0, IpNumber::UDP.0])
                 .add_2bytes(header.length.to_be_bytes());
-            let checksum = match offloaded {
-                true => !pseudo_header.ones_complement(),
-                false => pseudo_header.add_slice(segment).to_ones_complement_with_no_zero(),
+            let checksum = if offloaded {
+                !pseudo_header.ones_complement()
+            } else {
+                pseudo_header.add_slice(segment).to_ones_complement_with_no_zero()
             };
             segment[6..8].copy_from_slice(&checksum.to_ne_bytes());
         }
     }
 
-    /// Nothing, if the frame is malformed or not for this station. Lengths may overstate, as a switch
+    /// `None` if the frame is malformed or not for this interface. Lengths may overstate, as a switch
     /// that trims need not correct them.
     pub fn read<'a>(&self, frame: &'a [u8]) -> Option<Content<'a>> {
         let (link, mut packet) = Ethernet2Header::from_slice(frame).ok()?;
@@ -135,8 +136,10 @@ impl Station {
         let (source, destination, tos, protocol, segment): (IpAddr, IpAddr, _, _, _) = match kind {
             EtherType::ARP => return Some(Content::Arp(packet)),
             EtherType::IPV4 => {
-                let ip =
-                    Ipv4HeaderSlice::from_slice(packet).ok().filter(|it| !it.is_fragmenting_payload())?;
+                let ip = Ipv4HeaderSlice::from_slice(packet).ok()?;
+                if ip.is_fragmenting_payload() {
+                    return None;
+                }
                 let segment = at_most(packet, ip.total_len().into()).get(ip.slice().len()..)?;
                 (ip.source_addr().into(), ip.destination_addr().into(), packet[1], ip.protocol(), segment)
             }
@@ -156,8 +159,10 @@ impl Station {
             }
             _ => return None,
         };
+        if destination != self.ip {
+            return None;
+        }
         let (ports, datagram) = match protocol {
-            _ if destination != self.ip => return None,
             IpNumber::UDP if !self.native => {
                 let udp = UdpHeaderSlice::from_slice(segment).ok()?;
                 let datagram = at_most(segment, udp.length().into()).get(UdpHeader::LEN..)?;
@@ -199,9 +204,9 @@ mod tests {
     use etherparse::{NetHeaders, PacketHeaders, TransportHeader};
     use proptest::prelude::*;
 
-    fn ends(is_ipv6: bool, vlan: Option<u16>, native: bool) -> ([Station; 2], Flow) {
+    fn ends(is_ipv6: bool, vlan: Option<u16>, native: bool) -> ([Interface; 2], Flow) {
         let ips = if is_ipv6 { ["fd00::1", "fd00::2"] } else { ["10.0.0.1", "10.0.0.2"] };
-        let ends = [0, 1].map(|n| Station {
+        let ends = [0, 1].map(|n| Interface {
             mac: [2, 0, 0, 0, 0, n as u8],
             vlan,
             ip: ips[n].parse().unwrap(),
@@ -218,7 +223,7 @@ mod tests {
         )
     }
 
-    fn frame([from, to]: [Station; 2], flow: &Flow, datagram: &[u8], offloaded: bool) -> Vec<u8> {
+    fn frame([from, to]: [Interface; 2], flow: &Flow, datagram: &[u8], offloaded: bool) -> Vec<u8> {
         let mut frame = vec![0xee; from.frame_len(datagram.len())];
         from.write(&mut frame, to.mac, flow, offloaded, &mut |room| room.copy_from_slice(datagram));
         frame
@@ -254,18 +259,18 @@ mod tests {
         let (bytes, us) = (frame(ends, &flow, b"data", false), ends[1]);
         assert!(us.read(&bytes).is_some());
         for other in [
-            Station { mac: [2; 6], ..us },
-            Station { vlan: None, ..us },
-            Station { vlan: Some(8), ..us },
-            Station { ip: [10, 0, 0, 3].into(), ..us },
-            Station { native: true, ..us },
+            Interface { mac: [2; 6], ..us },
+            Interface { vlan: None, ..us },
+            Interface { vlan: Some(8), ..us },
+            Interface { ip: [10, 0, 0, 3].into(), ..us },
+            Interface { native: true, ..us },
         ] {
             assert_eq!(other.read(&bytes), None);
         }
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..<_>::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
         fn a_datagram_survives_padding_trimming_and_no_damage_panics(
@@ -282,7 +287,9 @@ mod tests {
             bytes.extend([0; 20]);
             prop_assert_eq!(ends[1].read(&bytes), Some(Content::Datagram(flow, &datagram)));
             bytes[at % ends[0].frame_len(0)] = value;
-            (0..bytes.len()).for_each(|len| _ = ends[1].read(&bytes[..len]));
+            for len in 0..bytes.len() {
+                ends[1].read(&bytes[..len]);
+            }
         }
     }
 }

@@ -1,8 +1,8 @@
 //! A [`Link`] on a host's ports.
 
 use super::frame::Content;
-use super::host::{Host, Tenant};
-use super::outlet::{Flushed, Outlet};
+use super::host::{Host, LinkHandle};
+use super::transmit::{Flushed, Transmitter};
 use super::{Mac, discovery};
 use crate::lock;
 use rustc_hash::FxHashMap;
@@ -11,47 +11,47 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use uet_core::link::{Address, Doorbell, Flow, Link, Nature};
+use uet_core::link::{Address, Flow, Link, LinkCapabilities, WaitObject};
 
 /// How long a link trusts its own copy of the neighbour tables, which spares it their lock.
-const ROUTES_LAST: Duration = Duration::from_millis(200);
+const ROUTE_CACHE_LIFETIME: Duration = Duration::from_millis(200);
 
 /// Datagrams over Ethernet, from [`Host::link`].
 pub struct EthernetLink {
     host: Arc<Host>,
-    tenant: Arc<Tenant>,
+    handle: Arc<LinkHandle>,
     address: Address,
-    outlets: Vec<Outlet>,
+    transmitters: Vec<Transmitter>,
     routes: FxHashMap<IpAddr, Mac>,
     routes_expire: Instant,
     /// Datagrams for other links, kept until no queue is locked.
-    strays: Vec<(Flow, Vec<u8>)>,
+    for_other_links: Vec<(Flow, Vec<u8>)>,
     last_error: Option<io::Error>,
     /// Until a datagram comes to its own queue, the port may be putting them all on the first.
     is_steered: bool,
 }
 
 impl EthernetLink {
-    pub(super) fn new(host: Arc<Host>, tenant: Arc<Tenant>, address: Address) -> Self {
-        let mut outlets: Vec<_> = host.planes.iter().map(|_| Outlet::default()).collect();
-        for (outlet, plane) in outlets.iter_mut().zip(&host.planes) {
-            outlet.defer(discovery::announcement(&plane.station));
+    pub(super) fn new(host: Arc<Host>, handle: Arc<LinkHandle>, address: Address) -> Self {
+        let mut transmitters: Vec<_> = host.planes.iter().map(|_| Transmitter::default()).collect();
+        for (transmitter, plane) in transmitters.iter_mut().zip(&host.planes) {
+            transmitter.defer(discovery::announcement(&plane.interface));
         }
-        let (routes, strays, last_error) = <_>::default();
         Self {
             host,
-            tenant,
+            handle,
             address,
-            outlets,
-            routes,
+            transmitters,
+            routes: FxHashMap::default(),
             routes_expire: Instant::now(),
-            strays,
-            last_error,
+            for_other_links: Vec::new(),
+            last_error: None,
             is_steered: false,
         }
     }
 
-    /// The next hop's MAC address. Without one, the datagram has been dealt with.
+    /// The next hop's MAC address. On `None` the datagram has been looped back, held for address
+    /// resolution, or dropped for want of a route.
     #[cold]
     fn resolve(
         &mut self,
@@ -61,10 +61,10 @@ impl EthernetLink {
         fill: &mut dyn FnMut(&mut [u8]),
     ) -> Option<Mac> {
         let (plane, ip) = (&self.host.planes[index], flow.destination.ip());
-        if ip == plane.station.ip {
+        if ip == plane.interface.ip {
             let mut datagram = vec![0; len];
             fill(&mut datagram);
-            self.strays.push((*flow, datagram));
+            self.for_other_links.push((*flow, datagram));
             return None;
         }
         let Some(hop) = plane.next_hop(ip) else {
@@ -74,10 +74,10 @@ impl EthernetLink {
         };
         let mut neighbours = lock(&plane.neighbours);
         let found = neighbours.look_up(hop, Instant::now());
-        if found.must_ask {
-            self.outlets[index].defer(discovery::question(&plane.station, hop));
+        if found.must_request {
+            self.transmitters[index].defer(discovery::request(&plane.interface, hop));
         }
-        if found.is_silent {
+        if found.is_unreachable {
             let protocol = if hop.is_ipv4() { "ARP" } else { "neighbour discovery" };
             self.last_error = Some(io::Error::other(format!(
                 "{hop} does not answer {protocol} on {}: check the cable, UET_DPDK_VLAN and UET_DPDK_GATEWAY",
@@ -87,43 +87,47 @@ impl EthernetLink {
         match found.mac {
             Some(mac) => _ = self.routes.insert(ip, mac),
             None => {
-                let mut frame = vec![0; plane.station.frame_len(len)];
-                plane.station.write(&mut frame, Mac::default(), flow, false, fill);
+                let mut frame = vec![0; plane.interface.frame_len(len)];
+                plane.interface.write(&mut frame, Mac::default(), flow, false, fill);
                 neighbours.hold(hop, frame);
             }
         }
         found.mac
     }
 
-    fn post_strays(&mut self) {
-        self.strays.drain(..).for_each(|(flow, datagram)| self.host.post(&flow, datagram));
+    fn hand_off_to_other_links(&mut self) {
+        for (flow, datagram) in self.for_other_links.drain(..) {
+            self.host.hand_off(&flow, datagram);
+        }
     }
 
     fn read_queue(&mut self, index: usize, queue: usize, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
-        let (plane, listening) = (&self.host.planes[index], *self.tenant.ports.start());
-        let mut greetings = Vec::new();
-        let more = lock(&plane.port.queues[queue]).receive(&mut |frame| match plane.station.read(frame) {
+        let (plane, listening) = (&self.host.planes[index], *self.handle.ports.start());
+        let mut messages = Vec::new();
+        let more = lock(&plane.port.queues[queue]).receive(&mut |frame| match plane.interface.read(frame) {
             Some(Content::Datagram(mut flow, datagram)) => {
-                self.tenant.nap.shorten();
-                if plane.station.native {
+                self.handle.waiter.reset_backoff();
+                if plane.interface.native {
                     flow.destination.set_port(listening);
                 }
                 if flow.destination.port() == listening {
-                    self.is_steered |= queue == self.tenant.seat % plane.readers.len();
+                    self.is_steered |= queue == plane.queue_of(&self.handle);
                     sink(&flow, datagram)
                 } else {
-                    self.strays.push((flow, datagram.to_vec()))
+                    self.for_other_links.push((flow, datagram.to_vec()))
                 }
             }
-            Some(content) => greetings.extend(discovery::read(&content, frame)),
+            Some(content) => messages.extend(discovery::read(&content, frame)),
             None => {}
         });
-        for greeting in greetings {
-            if greeting.seeks == Some(plane.station.ip) && greeting.ip != plane.station.ip {
-                self.outlets[index].defer(discovery::answer(&plane.station, &greeting));
+        for message in messages {
+            if message.target == Some(plane.interface.ip) && message.ip != plane.interface.ip {
+                self.transmitters[index].defer(discovery::reply(&plane.interface, &message));
             }
-            let released = lock(&plane.neighbours).learn(greeting.ip, greeting.mac, Instant::now());
-            released.into_iter().for_each(|frame| self.outlets[index].defer(frame));
+            let released = lock(&plane.neighbours).learn(message.ip, message.mac, Instant::now());
+            for frame in released {
+                self.transmitters[index].defer(frame);
+            }
         }
         more
     }
@@ -135,7 +139,7 @@ impl Link for EthernetLink {
     }
 
     fn max_datagram(&self) -> usize {
-        self.host.planes.iter().map(|it| it.port.mtu - it.station.network_header_len()).min().unwrap_or(0)
+        self.host.planes.iter().map(|it| it.port.mtu - it.interface.network_header_len()).min().unwrap_or(0)
     }
 
     /// Half of a ring, since an ACK takes a whole slot too.
@@ -143,38 +147,42 @@ impl Link for EthernetLink {
         self.host.planes.iter().map(|it| it.port.ring).min().unwrap_or(0) / 2 * self.max_datagram()
     }
 
-    fn nature(&self) -> Nature {
-        let mut nature = Nature::default();
-        (nature.sprays_packets, nature.native) = (true, self.host.planes[0].station.native);
-        nature.rate = self.host.planes.iter().map(|it| it.port.rate).sum();
-        nature
+    fn nature(&self) -> LinkCapabilities {
+        let mut capabilities = LinkCapabilities::default();
+        capabilities.sprays_packets = true;
+        capabilities.native = self.host.planes[0].interface.native;
+        capabilities.rate = self.host.planes.iter().map(|it| it.port.rate).sum();
+        capabilities
     }
 
     fn send(&mut self, flow: &Flow, len: usize, fill: &mut dyn FnMut(&mut [u8])) {
         let Some(index) = self.address.planes().iter().position(|&ip| ip == flow.source.ip()) else { return };
         let known = self.routes.get(&flow.destination.ip()).copied();
         let Some(mac) = known.or_else(|| self.resolve(index, flow, len, fill)) else { return };
-        let (plane, outlet) = (&self.host.planes[index], &mut self.outlets[index]);
-        let station = &plane.station;
-        let offloaded = plane.port.offloads_checksum && station.ip.is_ipv6() && !station.native;
-        let mut queue = lock(&plane.port.queues[self.tenant.seat % plane.readers.len()]);
-        let (len, ipv6_at) = (station.frame_len(len), offloaded.then(|| station.link_header_len()));
-        if queue.stage(len, ipv6_at, &mut |frame| station.write(frame, mac, flow, offloaded, fill)) {
-            outlet.has_staged = true;
+        let (plane, transmitter) = (&self.host.planes[index], &mut self.transmitters[index]);
+        let interface = &plane.interface;
+        let offloaded = plane.port.offloads_checksum && interface.ip.is_ipv6() && !interface.native;
+        let mut queue = lock(&plane.port.queues[plane.queue_of(&self.handle)]);
+        let (len, ipv6_at) = (interface.frame_len(len), offloaded.then(|| interface.link_header_len()));
+        if queue.stage(len, ipv6_at, &mut |frame| interface.write(frame, mac, flow, offloaded, fill)) {
+            transmitter.has_staged = true;
         } else {
             let mut frame = vec![0; len];
-            station.write(&mut frame, mac, flow, false, fill);
-            outlet.defer(frame);
+            interface.write(&mut frame, mac, flow, false, fill);
+            transmitter.defer(frame);
         }
     }
 
     fn flush(&mut self) -> bool {
-        self.post_strays();
+        self.hand_off_to_other_links();
         let mut is_done = true;
-        for (outlet, plane) in self.outlets.iter_mut().zip(&self.host.planes).filter(|it| !it.0.is_idle()) {
-            self.tenant.nap.shorten();
-            match outlet
-                .flush(&mut **lock(&plane.port.queues[self.tenant.seat % plane.readers.len()]), Instant::now)
+        for (transmitter, plane) in self.transmitters.iter_mut().zip(&self.host.planes) {
+            if transmitter.is_idle() {
+                continue;
+            }
+            self.handle.waiter.reset_backoff();
+            match transmitter
+                .flush(&mut **lock(&plane.port.queues[plane.queue_of(&self.handle)]), Instant::now)
             {
                 Flushed::All => {}
                 Flushed::Some => is_done = false,
@@ -192,18 +200,20 @@ impl Link for EthernetLink {
         let now = Instant::now();
         if now >= self.routes_expire {
             self.routes.clear();
-            self.routes_expire = now + ROUTES_LAST;
+            self.routes_expire = now + ROUTE_CACHE_LIFETIME;
         }
-        if self.tenant.has_mail.load(Relaxed) {
-            self.tenant.has_mail.store(false, Relaxed);
-            let mail = std::mem::take(&mut *lock(&self.tenant.mail));
-            mail.iter().for_each(|(flow, datagram)| sink(flow, datagram));
+        if self.handle.has_handoff.load(Relaxed) {
+            self.handle.has_handoff.store(false, Relaxed);
+            let handoff = std::mem::take(&mut *lock(&self.handle.handoff));
+            for (flow, datagram) in &handoff {
+                sink(flow, datagram);
+            }
         }
         let mut more = false;
-        for index in 0..self.outlets.len() {
+        for index in 0..self.transmitters.len() {
             let queues = self.host.planes[index].readers.len();
             for queue in 0..queues {
-                if queue == self.tenant.seat % queues
+                if queue == self.host.planes[index].queue_of(&self.handle)
                     || (queue == 0 && !self.is_steered)
                     || self.host.planes[index].readers[queue].load(Relaxed) == 0
                 {
@@ -211,7 +221,7 @@ impl Link for EthernetLink {
                 }
             }
         }
-        // Answers to neighbours must go even if the driver has nothing to send.
+        // ARP and neighbour discovery replies must go even if the driver has nothing to send.
         self.flush();
         more
     }
@@ -220,14 +230,14 @@ impl Link for EthernetLink {
         self.last_error.as_ref()
     }
 
-    fn doorbell(&self) -> Arc<dyn Doorbell> {
-        self.tenant.nap.clone()
+    fn doorbell(&self) -> Arc<dyn WaitObject> {
+        self.handle.waiter.clone()
     }
 }
 
 impl Drop for EthernetLink {
     fn drop(&mut self) {
         self.flush();
-        self.host.leave(&self.tenant);
+        self.host.remove_link(&self.handle);
     }
 }

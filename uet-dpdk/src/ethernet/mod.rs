@@ -1,14 +1,14 @@
-//! From frames to datagrams: Ethernet, VLAN, IP, UDP and finding neighbours, over any [`Queue`].
+//! From frames to datagrams: Ethernet, VLAN, IP, UDP and address resolution, over any [`Queue`].
 
 mod discovery;
 mod frame;
 mod host;
 mod link;
-mod nap;
 mod neighbours;
-mod outlet;
 #[cfg(test)]
 mod tests;
+mod transmit;
+mod wait;
 
 pub use host::Host;
 pub use link::EthernetLink;

@@ -39,14 +39,17 @@ impl Queue for Cable {
     }
 
     fn receive(&mut self, sink: &mut dyn FnMut(&[u8])) -> bool {
-        std::mem::take(&mut *lock(&self.incoming)).iter().for_each(|frame| sink(frame));
+        let frames = std::mem::take(&mut *lock(&self.incoming));
+        for frame in &frames {
+            sink(frame);
+        }
         false
     }
 }
 
 /// Two hosts with a cable for each of their comma-separated addresses.
 fn hosts(addresses: [&str; 2], (buffers, ring): (usize, usize), settings: &Settings) -> [Arc<Host>; 2] {
-    let rings: Vec<[Ring; 2]> = addresses[0].split(',').map(|_| <_>::default()).collect();
+    let rings: Vec<[Ring; 2]> = addresses[0].split(',').map(|_| Default::default()).collect();
     [0, 1].map(|end| {
         let port = |pair: &[Ring; 2]| {
             let cable = Cable {
@@ -101,7 +104,7 @@ fn the_first_datagram_waits_for_its_neighbour_in_every_encapsulation() {
     for addresses in [FOUR, ["fd00::1/64", "fd00::2/64"]] {
         for (vlan, native) in [(None, false), (Some(9), false), (None, true)] {
             let [mut a, mut b] =
-                links(&hosts(addresses, AMPLE, &Settings { vlan, native, ..<_>::default() }));
+                links(&hosts(addresses, AMPLE, &Settings { vlan, native, ..Default::default() }));
             let jumbo = vec![7; a.max_datagram()];
             let flow = send(&mut a, b.address(), 3, &jumbo);
             assert_eq!(settle(&mut a, &mut b), [(flow, jumbo)]);
@@ -111,10 +114,12 @@ fn the_first_datagram_waits_for_its_neighbour_in_every_encapsulation() {
 
 #[test]
 fn a_full_ring_and_an_empty_pool_lose_nothing() {
-    let [mut a, mut b] = links(&hosts(FOUR, (4, 2), &<_>::default()));
+    let [mut a, mut b] = links(&hosts(FOUR, (4, 2), &Default::default()));
     send(&mut a, b.address(), 0, b"hello");
     assert_eq!(settle(&mut a, &mut b).len(), 1);
-    (0..64).for_each(|n| _ = send(&mut a, b.address(), 0, &[n]));
+    for n in 0..64 {
+        send(&mut a, b.address(), 0, &[n]);
+    }
     assert!(!a.flush(), "the link pushes back");
     assert!(settle(&mut a, &mut b).iter().map(|it| it.1[0]).eq(0..64));
     assert!(a.flush());
@@ -122,12 +127,14 @@ fn a_full_ring_and_an_empty_pool_lose_nothing() {
 
 #[test]
 fn a_dead_port_does_not_hold_up_the_other_plane() {
-    let hosts = hosts(["10.0.0.1/24,10.0.1.1/24", "10.0.0.2/24,10.0.1.2/24"], (4, 2), &<_>::default());
+    let hosts = hosts(["10.0.0.1/24,10.0.1.1/24", "10.0.0.2/24,10.0.1.2/24"], (4, 2), &Default::default());
     let [mut a, mut b] = links(&hosts);
     let flows = [0, 1].map(|entropy| send(&mut a, b.address(), entropy, b"x"));
     assert_ne!(flows[0].destination, flows[1].destination);
     assert_eq!(settle(&mut a, &mut b).len(), 2);
-    (0..20).for_each(|_| _ = send(&mut a, b.address(), 1, b"stuck"));
+    for _ in 0..20 {
+        send(&mut a, b.address(), 1, b"stuck");
+    }
     assert!(!a.flush() && !a.flush());
     std::thread::sleep(Duration::from_millis(60));
     assert!(a.flush());
@@ -139,7 +146,7 @@ fn a_dead_port_does_not_hold_up_the_other_plane() {
 
 #[test]
 fn links_that_share_a_queue_get_their_own_datagrams() {
-    let hosts = hosts(FOUR, AMPLE, &<_>::default());
+    let hosts = hosts(FOUR, AMPLE, &Default::default());
     let ([mut a, mut b], mut other) = (links(&hosts), hosts[1].link(0, 8).unwrap());
     assert!(hosts[1].link(other.address().listening().port() + 8, 8).is_err());
     send(&mut a, other.address(), 0, b"from afar");
@@ -152,11 +159,11 @@ fn links_that_share_a_queue_get_their_own_datagrams() {
 #[test]
 fn a_far_address_goes_by_the_gateway_or_says_that_there_is_none() {
     let far = Address::new(([10, 9, 9, 9], 4793).into(), 1, 8);
-    let [mut a, _] = links(&hosts(FOUR, AMPLE, &<_>::default()));
+    let [mut a, _] = links(&hosts(FOUR, AMPLE, &Default::default()));
     send(&mut a, far, 0, b"x");
     assert!(a.last_error().unwrap().to_string().contains("set UET_DPDK_GATEWAY"));
 
-    let settings = Settings { gateways: vec![[10, 0, 0, 254].into()], ..<_>::default() };
+    let settings = Settings { gateways: vec![[10, 0, 0, 254].into()], ..Default::default() };
     let [mut a, _] = links(&hosts(FOUR, AMPLE, &settings));
     send(&mut a, far, 0, b"x");
     std::thread::sleep(Duration::from_millis(510));

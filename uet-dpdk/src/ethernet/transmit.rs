@@ -1,16 +1,16 @@
-//! One link's way out through a queue, with what must wait for a buffer.
+//! One link's use of a transmit queue, with a backlog of frames that wait for a packet buffer.
 
 use super::Queue;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 /// A port that takes nothing for this long is dead, and must not hold up the other planes.
-const STALL: Duration = Duration::from_millis(50);
-/// A driver stops sending long before this. It bounds what neighbours' questions can add.
-const MOST_WAITING: usize = 1024;
+const STALL_TIMEOUT: Duration = Duration::from_millis(50);
+/// A driver stops sending long before this. The bound is for replies to a flood of ARP requests.
+const MAX_BACKLOG: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Outlet {
+pub(super) struct Transmitter {
     pub has_staged: bool,
     backlog: VecDeque<Vec<u8>>,
     stuck_since: Option<Instant>,
@@ -23,9 +23,9 @@ pub(super) enum Flushed {
     Dropped,
 }
 
-impl Outlet {
+impl Transmitter {
     pub fn defer(&mut self, frame: Vec<u8>) {
-        if self.backlog.len() < MOST_WAITING {
+        if self.backlog.len() < MAX_BACKLOG {
             self.backlog.push_back(frame);
         }
     }
@@ -47,7 +47,7 @@ impl Outlet {
             return if self.is_idle() { Flushed::All } else { Flushed::Some };
         }
         let now = now();
-        if now < *self.stuck_since.get_or_insert(now) + STALL {
+        if now < *self.stuck_since.get_or_insert(now) + STALL_TIMEOUT {
             return Flushed::Some;
         }
         queue.discard();
