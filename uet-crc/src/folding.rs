@@ -3,7 +3,7 @@
 
 use std::arch::x86_64::*;
 
-/// Bit-reversed, as are all values here.
+/// Castagnoli's polynomial (RFC 3720), bit-reversed, as are all values here.
 const POLYNOMIAL: u32 = 0x82F6_3B78;
 /// Four registers, which hide the latency of a multiplication.
 const BLOCK: usize = 128;
@@ -21,11 +21,14 @@ const fn power_of_x(exponent: u32) -> i64 {
 /// As many bytes from the address `upcoming` are fetched into the cache.
 #[inline]
 pub fn append<const COPY: bool>(crc: u32, copy: &mut [u8], bytes: &[u8], upcoming: usize) -> Option<u32> {
-    let able = is_x86_feature_detected!("vpclmulqdq")
+    let is_supported = is_x86_feature_detected!("vpclmulqdq")
         && is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("sse4.2");
+    if !is_supported {
+        return None;
+    }
     // SAFETY: the processor has just been seen to have every feature that the function enables.
-    able.then(|| !unsafe { update::<COPY>(!crc, copy, bytes, upcoming) })
+    Some(!unsafe { update::<COPY>(!crc, copy, bytes, upcoming) })
 }
 
 /// Moves `earlier` on by `BITS`, onto `later`.

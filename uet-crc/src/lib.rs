@@ -6,7 +6,7 @@
 #[allow(unsafe_code, reason = "instructions that are detected at run time")]
 mod folding;
 
-/// The CRC of some bytes followed by `bytes`, given the CRC of the former. That of none is 0.
+/// Extends `crc`, the CRC of the bytes so far, over `bytes`. Start from 0.
 #[inline]
 pub fn append(crc: u32, bytes: &[u8]) -> u32 {
     append_and_prefetch(crc, bytes, bytes.as_ptr().addr())

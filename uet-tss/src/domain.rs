@@ -7,15 +7,15 @@ use crate::replay::ReplayWindow;
 use uet_core::wire::trailer::Encapsulation;
 use uet_core::wire::{Headers, Pds, Ses, Tss};
 
-const HEADER: usize = 16;
-/// Enough of a PDS header to answer a trimmed packet. It is authenticated all the same.
-const CLEAR: usize = 12;
+const HEADER_LEN: usize = 16;
+/// This much of the PDS header stays unencrypted, so that a trimmed packet can be NACKed. It is authenticated.
+const CLEARTEXT_LEN: usize = 12;
 /// What sealing adds to a packet, which then needs no CRC.
-pub const OVERHEAD: usize = HEADER + ICV;
+pub const OVERHEAD: usize = HEADER_LEN + ICV;
 
 const SDI: u32 = 1;
 const COUNTER_BITS: u32 = 48;
-/// A sender takes a new key after 2^24 packets, long before AES-GCM wears out.
+/// A sender takes a new key after 2^24 packets, far below the usage limits of an AES-GCM key.
 const REKEY_SHIFT: u32 = 24;
 
 /// What keeps a member's nonces apart from all others' under one domain key.
@@ -42,7 +42,7 @@ impl Identity {
 }
 
 /// Everything that decides a packet's key: the domain key's serial number, `ssi`, epoch and rekey.
-type KeyName = (u64, u32, u64);
+type KeyId = (u64, u32, u64);
 
 /// Why a packet was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,21 +56,22 @@ pub enum Rejection {
 /// What is remembered of one sender. Only authentic packets change it.
 #[derive(Default)]
 pub struct Source {
-    /// The latest two, since packets from before a change arrive after it.
-    keys: Vec<(KeyName, PacketKey)>,
+    /// The latest two keys, since reordered packets can still use the previous one.
+    keys: Vec<(KeyId, PacketKey)>,
     window: Option<(Incarnation, ReplayWindow)>,
-    /// Where the windows of its other incarnations ended, or a recording of one could clear the present one's.
+    /// Where the windows of the sender's other incarnations ended. Without these, replaying a packet of an
+    /// old incarnation would reset the current window.
     others: Vec<(Incarnation, u64)>,
 }
 
 /// `ssi` and epoch, which change when a sender restarts.
 type Incarnation = (u32, u16);
-const MOST_INCARNATIONS: usize = 1024;
+const MAX_INCARNATIONS: usize = 1024;
 
 impl Source {
     fn admit(&mut self, sender: Incarnation, counter: u64) -> bool {
         if let Some((former, window)) = self.window.take_if(|window| window.0 != sender) {
-            self.others.drain(..self.others.len().saturating_sub(MOST_INCARNATIONS));
+            self.others.drain(..self.others.len().saturating_sub(MAX_INCARNATIONS));
             self.others.push((former, window.end));
         }
         let resume = || {
@@ -88,7 +89,7 @@ pub struct Domain {
     keys: [Option<(u64, DomainKey)>; 2],
     sending: u64,
     identity: Identity,
-    own: Option<(KeyName, PacketKey)>,
+    own: Option<(KeyId, PacketKey)>,
     opened: Vec<u8>,
 }
 
@@ -106,39 +107,39 @@ impl Domain {
         self.keys[serial as usize % 2] = Some((serial, key));
     }
 
-    /// The second, once all members have installed it: send with it.
+    /// The second step of a rotation, once all members have installed the new key: send with it.
     pub fn switch(&mut self) {
         self.sending = self.keys.iter().flatten().map(|it| it.0).max().unwrap_or(0);
     }
 
-    /// The third, once all have switched: accept no other.
+    /// The third step of a rotation, once all members have switched: accept only the new key.
     pub fn retire(&mut self) {
         self.keys[(self.sending as usize + 1) % 2] = None;
     }
 
     /// Writes `header` and `payload`, sealed, into a `packet` that is [`OVERHEAD`] longer than both.
     /// A member that has used up its counter writes zeros, which nobody accepts.
-    pub fn seal(&mut self, wrapping: &Encapsulation, packet: &mut [u8], header: &[u8], payload: &[u8]) {
+    pub fn seal(&mut self, encapsulation: &Encapsulation, packet: &mut [u8], header: &[u8], payload: &[u8]) {
         let (Identity { ssi, tsc }, an) = (self.identity, self.sending as usize % 2);
-        let Some((serial, domain_key)) = self.keys[an].as_ref().filter(|_| counter(tsc.wrapping_add(1)) > 0)
-        else {
+        let Some((serial, domain_key)) = &self.keys[an] else { return packet.fill(0) };
+        if counter(tsc.wrapping_add(1)) == 0 {
             return packet.fill(0);
-        };
+        }
         self.identity.tsc += 1;
         let name = (*serial, ssi, tsc >> REKEY_SHIFT);
         self.own.take_if(|own| own.0 != name);
         let (_, key) = self.own.get_or_insert_with(|| (name, derive(domain_key, ssi, tsc)));
         let mut tss = Tss::default();
         (tss.sp, tss.an, tss.sdi, tss.ssi, tss.tsc) = (true, an == 1, SDI, ssi, tsc);
-        packet[..HEADER].copy_from_slice(&Headers::new(Pds::Tss(tss), Ses::None).encode());
-        packet[HEADER..][..header.len()].copy_from_slice(header);
-        packet[HEADER + header.len()..][..payload.len()].copy_from_slice(payload);
+        packet[..HEADER_LEN].copy_from_slice(&Headers::new(Pds::Tss(tss), Ses::None).encode());
+        packet[HEADER_LEN..][..header.len()].copy_from_slice(header);
+        packet[HEADER_LEN + header.len()..][..payload.len()].copy_from_slice(payload);
         packet::seal(
             key,
             key.nonce(ssi, tsc),
-            wrapping,
+            encapsulation,
             packet,
-            HEADER + CLEAR.min(header.len() + payload.len()),
+            HEADER_LEN + CLEARTEXT_LEN.min(header.len() + payload.len()),
         );
     }
 
@@ -146,7 +147,7 @@ impl Domain {
     pub fn open(
         &mut self,
         source: &mut Source,
-        wrapping: &Encapsulation,
+        encapsulation: &Encapsulation,
         sealed: &[u8],
     ) -> Result<&[u8], Rejection> {
         let (Ok(Pds::Tss(Tss { sp: true, an, sdi: SDI, ssi, tsc, .. })), Some(len)) =
@@ -160,7 +161,13 @@ impl Domain {
         let key = known.unwrap_or_else(|| fresh.insert(derive(domain_key, ssi, tsc)));
         self.opened.clear();
         self.opened.extend_from_slice(sealed);
-        if !packet::open(key, key.nonce(ssi, tsc), wrapping, &mut self.opened, HEADER + CLEAR.min(len)) {
+        if !packet::open(
+            key,
+            key.nonce(ssi, tsc),
+            encapsulation,
+            &mut self.opened,
+            HEADER_LEN + CLEARTEXT_LEN.min(len),
+        ) {
             return Err(Rejection::Unauthentic);
         }
         if !source.admit((ssi, (tsc >> COUNTER_BITS) as u16), counter(tsc)) {
@@ -170,13 +177,13 @@ impl Domain {
             source.keys.truncate(1);
             source.keys.insert(0, (name, key));
         }
-        Ok(&self.opened[HEADER..][..len])
+        Ok(&self.opened[HEADER_LEN..][..len])
     }
 
-    /// What can be read of a trimmed packet, which nothing vouches for: a PDS header, with zeros for what is encrypted.
+    /// What can be read of a trimmed packet, which is not authenticated: a PDS header, with zeros for what is encrypted.
     pub fn peek(trimmed: &[u8]) -> Option<[u8; 16]> {
         let mut header = [0; 16];
-        header[..CLEAR].copy_from_slice(trimmed.get(HEADER..HEADER + CLEAR)?);
+        header[..CLEARTEXT_LEN].copy_from_slice(trimmed.get(HEADER_LEN..HEADER_LEN + CLEARTEXT_LEN)?);
         matches!(Pds::parse(trimmed), Ok(Pds::Tss(_))).then_some(header)
     }
 }
@@ -195,7 +202,7 @@ mod tests {
 
     const PLAIN: &[u8] = b"a PDS header and the secret";
 
-    fn wrapping(port: u16) -> Encapsulation {
+    fn encapsulation(port: u16) -> Encapsulation {
         Encapsulation::Udp { source: ([10, 0, 0, 1], port).into(), destination: ([10, 0, 0, 2], 4793).into() }
     }
 
@@ -205,7 +212,7 @@ mod tests {
 
     fn seal(domain: &mut Domain) -> Vec<u8> {
         let mut packet = vec![0; PLAIN.len() + OVERHEAD];
-        domain.seal(&wrapping(1), &mut packet, &PLAIN[..5], &PLAIN[5..]);
+        domain.seal(&encapsulation(1), &mut packet, &PLAIN[..5], &PLAIN[5..]);
         packet
     }
 
@@ -215,25 +222,29 @@ mod tests {
         for bit in 0..8 * packet.len() {
             let mut altered = packet.clone();
             altered[bit / 8] ^= 1 << (bit % 8);
-            assert_eq!(receiver.open(source, &wrapping(1), &altered), Err(Rejection::Unauthentic));
-            assert_eq!(receiver.open(source, &wrapping(1), &packet[..bit / 8]), Err(Rejection::Unauthentic));
+            assert_eq!(receiver.open(source, &encapsulation(1), &altered), Err(Rejection::Unauthentic));
+            assert_eq!(
+                receiver.open(source, &encapsulation(1), &packet[..bit / 8]),
+                Err(Rejection::Unauthentic)
+            );
         }
-        assert_eq!(receiver.open(source, &wrapping(2), &packet), Err(Rejection::Unauthentic));
-        assert_eq!(member(2, 1).open(source, &wrapping(1), &packet), Err(Rejection::Unauthentic));
-        assert_eq!(receiver.open(source, &wrapping(1), &packet), Ok(PLAIN));
-        assert_eq!(receiver.open(source, &wrapping(1), &packet), Err(Rejection::Replayed));
+        assert_eq!(receiver.open(source, &encapsulation(2), &packet), Err(Rejection::Unauthentic));
+        assert_eq!(member(2, 1).open(source, &encapsulation(1), &packet), Err(Rejection::Unauthentic));
+        assert_eq!(receiver.open(source, &encapsulation(1), &packet), Ok(PLAIN));
+        assert_eq!(receiver.open(source, &encapsulation(1), &packet), Err(Rejection::Replayed));
         let of_another_run = seal(&mut member(1, 7));
-        assert_eq!(receiver.open(source, &wrapping(1), &of_another_run), Ok(PLAIN));
-        assert_eq!(receiver.open(source, &wrapping(1), &packet), Err(Rejection::Replayed));
-        assert_eq!(receiver.open(source, &wrapping(1), &of_another_run), Err(Rejection::Replayed));
+        assert_eq!(receiver.open(source, &encapsulation(1), &of_another_run), Ok(PLAIN));
+        assert_eq!(receiver.open(source, &encapsulation(1), &packet), Err(Rejection::Replayed));
+        assert_eq!(receiver.open(source, &encapsulation(1), &of_another_run), Err(Rejection::Replayed));
         assert_eq!(Domain::peek(&packet[..28]).unwrap()[..12], PLAIN[..12]);
     }
 
     #[test]
     fn keys_change_by_the_counter_and_by_rotation_and_the_counter_never_wraps() {
         let (mut sender, mut receiver, mut source) = (member(1, 0), member(1, 1), Source::default());
-        let mut passes =
-            |receiver: &mut Domain, packet: &[u8]| receiver.open(&mut source, &wrapping(1), packet).is_ok();
+        let mut passes = |receiver: &mut Domain, packet: &[u8]| {
+            receiver.open(&mut source, &encapsulation(1), packet).is_ok()
+        };
         sender.identity.tsc = (1 << REKEY_SHIFT) - 1;
         let [last, first, late, too_late] = [(); 4].map(|()| seal(&mut sender));
         assert!(

@@ -22,16 +22,16 @@ impl DomainKey {
         let mut output = Zeroizing::new([0; 48]);
         for (counter, block) in (1..).zip(output.as_chunks_mut::<16>().0) {
             let mut mac = Cmac::<aes::Aes256>::new((&*self.0).into());
-            [&[counter], &label[..], &[0], context, &OUTPUT_BITS.to_be_bytes()]
-                .iter()
-                .for_each(|part| mac.update(part));
+            for part in [&[counter], &label[..], &[0], context, &OUTPUT_BITS.to_be_bytes()] {
+                mac.update(part);
+            }
             *block = mac.finalize().into_bytes().into();
         }
         output
     }
 }
 
-/// What one sender uses for one stretch of its counter.
+/// The AES-GCM key and IV mask that one sender uses between two rekeys.
 pub(crate) struct PacketKey {
     pub cipher: LessSafeKey,
     iv_mask: [u8; 12],

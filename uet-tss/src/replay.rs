@@ -1,10 +1,10 @@
-//! Which of a sender's latest counter values have been seen.
+//! The anti-replay window: a ring of bits, one for each of a sender's latest counter values (RFC 6479).
 
-/// A sender counts its packets to all peers, and spraying reorders them.
+/// The window is wide because a sender has one counter for all its peers, and spraying reorders packets.
 const WORDS: usize = 512;
 
 pub(crate) struct ReplayWindow {
-    /// Those below this are too old.
+    /// Counter values below this are too old.
     floor: u64,
     /// The one after the highest seen.
     pub end: u64,
@@ -29,7 +29,9 @@ impl ReplayWindow {
             return false;
         }
         let seen = &mut self.seen[word as usize % WORDS];
-        std::mem::replace(seen, *seen | bit) & bit == 0
+        let is_new = *seen & bit == 0;
+        *seen |= bit;
+        is_new
     }
 }
 

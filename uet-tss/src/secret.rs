@@ -29,12 +29,12 @@ impl Secret {
         Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, &bytes)))
     }
 
-    /// What only a holder can say of `message`. Each use has its own `purpose`.
+    /// An HMAC-SHA-256 tag (RFC 2104) of `message`. Each use has its own `purpose`, so that tags cannot be swapped.
     pub fn prove(&self, purpose: &str, message: &[u8]) -> Vec<u8> {
         hmac::sign(&self.0, &labelled("proof", purpose, message)).as_ref().to_vec()
     }
 
-    /// Checks that in constant time.
+    /// Checks a tag from [`Secret::prove`] in constant time.
     pub fn verify(&self, purpose: &str, message: &[u8], proof: &[u8]) -> bool {
         hmac::verify(&self.0, &labelled("proof", purpose, message), proof).is_ok()
     }
