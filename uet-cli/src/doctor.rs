@@ -27,7 +27,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let config = Config::from_env()?;
-    if let Some(ranks) = args.local.filter(|_| !launch::adopt()) {
+    if let Some(ranks) = args.local
+        && !launch::attach_to_launcher()
+    {
         return launch::run_ranks(ranks);
     }
     let host = examine_host(&config)?;
@@ -97,8 +99,8 @@ fn examine_host(config: &Config) -> Result<Vec<Finding>> {
             (interface.mtu < JUMBO_MTU).then_some(remedy),
         ));
     }
-    let (mut options, unless) =
-        (Options::default(), |fine: bool, remedy: &str| (!fine).then(|| remedy.to_owned()));
+    let unless = |fine: bool, remedy: &str| if fine { None } else { Some(remedy.to_owned()) };
+    let mut options = Options::default();
     options.entropies = 1;
     let link = UdpLink::bind(Ipv4Addr::LOCALHOST.into(), &options)
         .context("cannot open a UDP socket on loopback")?;
@@ -153,7 +155,7 @@ fn open_files_limit() -> Option<u64> {
 
 fn examine_path(report: &uet::PathReport) -> Finding {
     let subject = format!("to rank {}", report.rank);
-    let Some(rtt) = report.least_rtt.filter(|_| report.answered > 0) else {
+    let (Some(rtt), 1..) = (report.least_rtt, report.answered) else {
         return Finding::new(
             subject,
             "no answer",

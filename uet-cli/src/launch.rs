@@ -21,9 +21,10 @@ impl Drop for Ranks {
 }
 
 /// Whether this process is one of the ranks. If so, it will not outlive its launcher.
-pub fn adopt() -> bool {
+pub fn attach_to_launcher() -> bool {
     let is_child = std::env::var_os(CHILD).is_some();
     if is_child {
+        // Standard input is a pipe from the launcher, which closes when the launcher ends.
         std::thread::spawn(|| {
             let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
             std::process::exit(1);
@@ -62,7 +63,7 @@ pub fn run_ranks(count: u32) -> Result<ExitCode> {
             match status.code() {
                 Some(0) => {}
                 Some(code) => {
-                    // The others may know more, and are about to say it.
+                    // The other ranks may be about to print a better reason, so they are not killed at once.
                     std::thread::sleep(Duration::from_millis(200));
                     return Ok(ExitCode::from(if code == 2 { 2 } else { 1 }));
                 }

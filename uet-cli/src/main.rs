@@ -54,7 +54,7 @@ fn usage(message: impl Into<String>) -> anyhow::Error {
 }
 
 /// One write, so that the lines of ranks that share a terminal stay whole.
-fn complain(message: impl std::fmt::Display) {
+fn print_error(message: impl std::fmt::Display) {
     let _ = io::stderr().write_all(format!("uet: {message}\n").as_bytes());
 }
 
@@ -79,7 +79,7 @@ fn main() -> ExitCode {
         if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        complain(format_args!("{error:#}"));
+        print_error(format_args!("{error:#}"));
         let is_invalid =
             error.downcast_ref::<uet::Error>().is_some_and(|it| it.kind() == uet::ErrorKind::Invalid);
         ExitCode::from(if is_invalid || error.is::<Usage>() { 2 } else { 1 })

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-const LARGEST_SIZE: u64 = 1 << 40;
+const MAX_SIZE: u64 = 1 << 40;
 
 /// Bytes, with K, M and G as powers of 1024.
 pub fn size(text: &str) -> Result<u64, &'static str> {
@@ -12,7 +12,7 @@ pub fn size(text: &str) -> Result<u64, &'static str> {
         ["K", "M", "G"].iter().position(|unit| number.ends_with(unit)).map_or(0, |index| 10 * (index + 1));
     let digits = &number[..number.len() - shift.min(1)];
     let bytes = digits.parse::<f64>().map(|value| value * (1u64 << shift) as f64).ok();
-    let bytes = bytes.filter(|bytes| (0.0..=LARGEST_SIZE as f64).contains(bytes));
+    let bytes = bytes.filter(|bytes| (0.0..=MAX_SIZE as f64).contains(bytes));
     bytes.map(|bytes| bytes as u64).ok_or("use bytes up to 1024G, as in 8, 4K or 1.5M")
 }
 

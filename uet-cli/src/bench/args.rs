@@ -8,7 +8,7 @@ use clap::{ValueEnum, value_parser};
 use std::path::PathBuf;
 use uet::ReduceOp;
 
-const MOST_SIZES: usize = 100_000;
+const MAX_SIZES: usize = 100_000;
 /// What nccl-tests takes for a bound that is not given.
 const NCCL_BOUND: u64 = 32 << 20;
 
@@ -194,9 +194,9 @@ impl Args {
             factor => Some(size.saturating_mul(factor).max(1)),
         };
         let sizes = std::iter::successors(Some(first), next).take_while(|&size| size <= last);
-        let sizes: Vec<_> = sizes.take(if first == last { 1 } else { MOST_SIZES + 1 }).collect();
-        if sizes.len() > MOST_SIZES {
-            return Err(usage(format!("that is more than {MOST_SIZES} sizes: use a larger step, or -f 2")));
+        let sizes: Vec<_> = sizes.take(if first == last { 1 } else { MAX_SIZES + 1 }).collect();
+        if sizes.len() > MAX_SIZES {
+            return Err(usage(format!("that is more than {MAX_SIZES} sizes: use a larger step, or -f 2")));
         }
         Ok(sizes)
     }

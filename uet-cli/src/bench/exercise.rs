@@ -46,7 +46,7 @@ impl Benchmark {
     }
 
     /// Whether the input, and the output, have a part for each rank. The size is then that of all parts.
-    fn parted(self) -> [bool; 2] {
+    fn has_parts(self) -> [bool; 2] {
         match self {
             Self::Reducescatter | Self::Scatter => [true, false],
             Self::Allgather | Self::Gather => [false, true],
@@ -56,7 +56,7 @@ impl Benchmark {
     }
 
     pub fn parts(self, ranks: u32) -> usize {
-        if self.parted() == [false; 2] { 1 } else { ranks as usize }
+        if self.has_parts() == [false; 2] { 1 } else { ranks as usize }
     }
 
     /// The bytes on the busiest link for each byte of the size.
@@ -85,7 +85,7 @@ pub struct Exercise<'a, T> {
     group: &'a Communicator,
     pattern: &'a Pattern<T>,
     case: Case,
-    /// There is none in place. Messages always have one.
+    /// `None` for a collective in place. Sends and receives always have a separate input.
     input: Option<Vec<T>>,
     /// One, but on the root of an incast one for each sender.
     outputs: Vec<Vec<T>>,
@@ -99,11 +99,15 @@ impl<'a, T: Number> Exercise<'a, T> {
         in_place: bool,
     ) -> anyhow::Result<Self> {
         let mut exercise = Self { group, pattern, case, input: None, outputs: Vec::new() };
-        let [input, output] =
-            case.benchmark.parted().map(|parted| case.count * if parted { group.size() as usize } else { 1 });
+        let [input, output] = case
+            .benchmark
+            .has_parts()
+            .map(|has_parts| case.count * if has_parts { group.size() as usize } else { 1 });
         let in_place = in_place && exercise.collective().is_some();
         let outputs = if case.benchmark == Benchmark::Incast { exercise.senders().count() } else { 1 };
-        exercise.input = (!in_place).then(|| zeros(input)).transpose()?;
+        if !in_place {
+            exercise.input = Some(zeros(input)?);
+        }
         exercise.outputs = (0..outputs)
             .map(|_| zeros(if in_place { input.max(output) } else { output }))
             .collect::<Result<_, _>>()?;
@@ -154,37 +158,43 @@ impl<T: Number> Timed for Exercise<'_, T> {
                     .zip(self.outputs.drain(..))
                     .map(|(from, buffer)| group.recv_async(from, 0, buffer))
                     .collect();
-                let to = if benchmark == Benchmark::Incast {
-                    Some(root).filter(|_| rank != root)
-                } else {
-                    Some((rank + 1) % group.size())
-                };
-                to.map_or(Ok(()), |to| group.send(to, 0, input.as_deref().unwrap_or_default()))?;
-                receives.into_iter().try_for_each(|receive| {
-                    Ok(receive.wait().map(|(buffer, _)| self.outputs.push(buffer))?)
-                })
+                let input = input.as_deref().unwrap_or_default();
+                if benchmark != Benchmark::Incast {
+                    group.send((rank + 1) % group.size(), 0, input)?;
+                } else if rank != root {
+                    group.send(root, 0, input)?;
+                }
+                for receive in receives {
+                    let (buffer, _) = receive.wait()?;
+                    self.outputs.push(buffer);
+                }
+                Ok(())
             }
         }
     }
 
     /// Zeros stay finite however often they are reduced.
     fn clear(&mut self) {
-        self.outputs.iter_mut().for_each(|output| output.fill(T::from_f64(0.0)));
+        for output in &mut self.outputs {
+            output.fill(T::from_f64(0.0));
+        }
     }
 
     fn check(&mut self) -> uet::Result<u64> {
         let (rank, Case { benchmark, root, count, .. }, pattern) =
             (self.group.rank(), self.case, self.pattern);
-        let (own, [parted_input, parted_output]) = (rank as usize * count, benchmark.parted());
+        let (own, [input_has_parts, output_has_parts]) = (rank as usize * count, benchmark.has_parts());
         self.clear();
         match &mut self.input {
             Some(input) => pattern.fill(input),
-            None if parted_output && !parted_input => pattern.fill(&mut self.outputs[0][own..][..count]),
+            None if output_has_parts && !input_has_parts => {
+                pattern.fill(&mut self.outputs[0][own..][..count])
+            }
             None => pattern.fill(&mut self.outputs[0]),
         }
         self.call()?;
         let Some(output) = self.outputs.first() else { return Ok(0) };
-        let output = if self.input.is_none() && parted_input && !parted_output {
+        let output = if self.input.is_none() && input_has_parts && !output_has_parts {
             &output[own..][..count]
         } else {
             output
@@ -192,7 +202,7 @@ impl<T: Number> Timed for Exercise<'_, T> {
         let from_each = |start| {
             (0..)
                 .zip(output.chunks(count.max(1)))
-                .map(|(from, part)| pattern.count_unlike(from, start, part))
+                .map(|(from, part)| pattern.count_mismatches(from, start, part))
                 .sum()
         };
         Ok(match benchmark {
@@ -201,12 +211,12 @@ impl<T: Number> Timed for Exercise<'_, T> {
             Benchmark::Reducescatter => pattern.count_wrong(own, output),
             Benchmark::Allgather | Benchmark::Gather => from_each(0),
             Benchmark::Alltoall => from_each(own),
-            Benchmark::Broadcast => pattern.count_unlike(root, 0, output),
-            Benchmark::Scatter => pattern.count_unlike(root, own, output),
+            Benchmark::Broadcast => pattern.count_mismatches(root, 0, output),
+            Benchmark::Scatter => pattern.count_mismatches(root, own, output),
             _ => self
                 .senders()
                 .zip(&self.outputs)
-                .map(|(from, output)| pattern.count_unlike(from, 0, output))
+                .map(|(from, output)| pattern.count_mismatches(from, 0, output))
                 .sum(),
         })
     }

@@ -5,9 +5,9 @@ use anyhow::Result;
 use std::time::Instant;
 use uet::{Communicator, Counters, ReduceOp};
 
-const LEAST_ITERATIONS: usize = 5;
+const MIN_ITERATIONS: usize = 5;
 /// The ranks agree on whether time is up after at most this many iterations.
-const LONGEST_BATCH: usize = 128;
+const MAX_BATCH: usize = 128;
 
 /// The same on every rank.
 pub struct Measurement {
@@ -32,7 +32,7 @@ pub trait Timed: Sized {
     /// Readies the buffers for any number of calls.
     fn clear(&mut self) {}
 
-    /// It follows some calls, and is not timed.
+    /// Runs after each batch of calls, and is not timed.
     fn end_batch(&mut self) -> uet::Result<()> {
         Ok(())
     }
@@ -41,7 +41,9 @@ pub trait Timed: Sized {
         let before = self.counters();
         let mut wrong = (0..args.check).map(|_| self.check()).sum::<uet::Result<u64>>()?;
         self.clear();
-        (0..args.warmup_iters).try_for_each(|_| self.call())?;
+        for _ in 0..args.warmup_iters {
+            self.call()?;
+        }
         self.end_batch()?;
         group.barrier()?;
         let ours = self.time(group, args)?;
@@ -53,7 +55,8 @@ pub trait Timed: Sized {
         group.allreduce(&mut totals, ReduceOp::Sum)?;
         let mut samples = vec![0.0; ours.len() * group.size() as usize];
         group.allgather_into(&ours, &mut samples)?;
-        let wrong = totals.pop().filter(|_| args.check > 0);
+        let total_wrong = totals.pop();
+        let wrong = if args.check > 0 { total_wrong } else { None };
         Ok(Measurement {
             samples,
             iterations: ours.len(),
@@ -63,16 +66,15 @@ pub trait Timed: Sized {
     }
 
     fn time(&mut self, group: &Communicator, args: &Args) -> Result<Vec<f32>> {
-        let (mut samples, most, start) = (Vec::new(), args.iters as usize, Instant::now());
-        while samples.len() < most {
-            let batch = if samples.is_empty() {
-                LEAST_ITERATIONS
-            } else {
-                (samples.len() / 4 + 1).min(LONGEST_BATCH)
-            };
-            for _ in 0..batch.min(most - samples.len()) {
+        let (mut samples, max_calls, start) = (Vec::new(), args.iters as usize, Instant::now());
+        while samples.len() < max_calls {
+            let batch =
+                if samples.is_empty() { MIN_ITERATIONS } else { (samples.len() / 4 + 1).min(MAX_BATCH) };
+            for _ in 0..batch.min(max_calls - samples.len()) {
                 let start = Instant::now();
-                (0..args.agg_iters).try_for_each(|_| self.call())?;
+                for _ in 0..args.agg_iters {
+                    self.call()?;
+                }
                 samples.push(start.elapsed().as_secs_f32() * 1e6 / args.agg_iters as f32);
             }
             self.end_batch()?;

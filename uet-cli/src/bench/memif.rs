@@ -1,10 +1,10 @@
-//! `--local 2 --backend dpdk`: two processes on a cable of shared memory, with no hugepages.
+//! `--local 2 --backend dpdk`: two processes joined by memif, DPDK's shared-memory port, with no hugepages.
 
 use crate::usage;
 use anyhow::Result;
 use uet::Config;
 
-pub fn wire(config: &mut Config, ranks: u32) -> Result<()> {
+pub fn configure(config: &mut Config, ranks: u32) -> Result<()> {
     if ranks != 2 || !config.dpdk.args.is_empty() || !config.dpdk.addresses.is_empty() {
         return Err(usage(
             "--local joins two DPDK ranks by memif itself: use --local 2 without UET_DPDK_ARGS and UET_DPDK_ADDR, or start each rank",

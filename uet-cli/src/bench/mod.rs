@@ -33,10 +33,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Some(args::Backend::Dpdk) => Backend::Dpdk,
         None => config.backend,
     };
-    if let Some(ranks) = args.local.filter(|_| config.backend == Backend::Dpdk) {
-        memif::wire(&mut config, ranks)?;
+    if let Some(ranks) = args.local
+        && config.backend == Backend::Dpdk
+    {
+        memif::configure(&mut config, ranks)?;
     }
-    if let Some(ranks) = args.local.filter(|_| !launch::adopt()) {
+    if let Some(ranks) = args.local
+        && !launch::attach_to_launcher()
+    {
         return launch::run_ranks(ranks);
     }
     let rank = config.rank.ok_or_else(|| {
@@ -52,7 +56,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let group = Communicator::join(&config)?;
     if args.benchmark == exercise::Benchmark::Raw {
-        return raw::run(group, &config, args).map(|()| ExitCode::SUCCESS);
+        raw::run(group, &config, args)?;
+        return Ok(ExitCode::SUCCESS);
     }
     let mut report = Report::begin(args, rank, group.size())?;
     for _ in 0..if args.run_cycles == 0 { u64::MAX } else { args.run_cycles } {
@@ -104,7 +109,7 @@ fn sweep<T: Number>(
             datatype: args::name(datatype),
             op: reduction.map_or("none".into(), args::name),
             root: if benchmark.has_root() { root.into() } else { -1 },
-            out_of_place: (!args.json).then(|| measure(false)).transpose()?,
+            out_of_place: if args.json { None } else { Some(measure(false)?) },
             in_place: measure(true)?,
         })?;
     }

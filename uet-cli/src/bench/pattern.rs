@@ -83,7 +83,9 @@ impl<T: Number> Pattern<T> {
     }
 
     pub fn fill(&self, buffer: &mut [T]) {
-        buffer.chunks_mut(PERIOD).for_each(|part| part.copy_from_slice(&self.input[..part.len()]));
+        for part in buffer.chunks_mut(PERIOD) {
+            part.copy_from_slice(&self.input[..part.len()]);
+        }
     }
 
     /// Compares `buffer` with the reduction from element `start` on.
@@ -95,8 +97,8 @@ impl<T: Number> Pattern<T> {
             .count() as u64
     }
 
-    /// Compares it with one rank's input.
-    pub fn count_unlike(&self, rank: u32, start: usize, buffer: &[T]) -> u64 {
+    /// Compares a buffer with one rank's input.
+    pub fn count_mismatches(&self, rank: u32, start: usize, buffer: &[T]) -> u64 {
         buffer
             .iter()
             .zip(start..)
@@ -120,7 +122,7 @@ mod tests {
         };
         assert_eq!([wrong(1.0, 0), wrong(0.0, 0), wrong(2.0, 0), wrong(1.0, 2048)], [0, 1000, 1000, 1000]);
         assert_eq!(
-            [(1, 5), (0, 5), (1, 6)].map(|(rank, start)| a.count_unlike(rank, start, &b.input[5..105])),
+            [(1, 5), (0, 5), (1, 6)].map(|(rank, start)| a.count_mismatches(rank, start, &b.input[5..105])),
             [0, 100, 100]
         );
     }

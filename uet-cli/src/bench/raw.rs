@@ -16,7 +16,7 @@ const IN_FLIGHT: u64 = 128;
 const BURST: u64 = 16;
 const MARGIN: Duration = Duration::from_millis(200);
 /// After this much silence, what is in flight counts as lost.
-const PATIENCE: Duration = Duration::from_millis(10);
+const LOSS_TIMEOUT: Duration = Duration::from_millis(10);
 
 pub fn run(group: Communicator, config: &Config, args: &Args) -> Result<()> {
     if group.size() != 2 {
@@ -31,7 +31,7 @@ pub fn run(group: Communicator, config: &Config, args: &Args) -> Result<()> {
     let rank = group.rank();
     let peer = both.chunks(ours.len()).nth(1 - rank as usize).and_then(Address::from_bytes);
 
-    // Its thread would take frames from the same queue.
+    // The group's progress thread would take frames from the same queue.
     group.close()?;
 
     // As long as a full UET packet.
@@ -43,31 +43,38 @@ pub fn run(group: Communicator, config: &Config, args: &Args) -> Result<()> {
     let per_second = arrived as f64 / time.as_secs_f64();
     let (gbps, mpps) =
         ((per_second * datagram as f64 * 8e-7).round() / 100.0, (per_second / 1e3).round() / 1e3);
-    let line = match args.json {
-        true => json!({ "peer": "raw", "datagram": datagram, "gbps": gbps, "mpps": mpps }).to_string(),
-        false => format!("{gbps} Gb/s and {mpps} million datagrams of {datagram} bytes a second, each way"),
+    let line = if args.json {
+        json!({ "peer": "raw", "datagram": datagram, "gbps": gbps, "mpps": mpps }).to_string()
+    } else {
+        format!("{gbps} Gb/s and {mpps} million datagrams of {datagram} bytes a second, each way")
     };
-    Ok(if rank == 0 { writeln!(std::io::stdout(), "{line}") } else { Ok(()) }?)
+    if rank == 0 {
+        writeln!(std::io::stdout(), "{line}")?;
+    }
+    Ok(())
 }
 
 /// Returns how many datagrams arrived in `time`. Each is copied from one buffer and to another.
 fn exchange(link: &mut dyn Link, peer: Address, tos: u8, len: usize, time: Duration) -> u64 {
     let (source, mut sink) = (vec![1u8; BUFFER], vec![2u8; BUFFER]);
-    let place = |number: u64| (number % (BUFFER / len) as u64) as usize * len;
+    let offset = |number: u64| (number % (BUFFER / len) as u64) as usize * len;
     let (us, start) = (link.address(), Instant::now());
-    let (mut sent, mut seen, mut counted, mut last_news) = (0, 0, 0, Duration::ZERO);
+    let (mut sent, mut seen, mut counted, mut last_arrival) = (0, 0, 0, Duration::ZERO);
     while let now = start.elapsed()
         && now < time + 2 * MARGIN
     {
         link.receive(&mut |_, datagram| {
-            let Some(number) = datagram.first_chunk().filter(|_| datagram.len() == len) else { return };
+            if datagram.len() != len {
+                return;
+            }
+            let Some(number) = datagram.first_chunk() else { return };
             let number = u64::from_le_bytes(*number);
-            sink[place(number)..][..len].copy_from_slice(datagram);
-            (seen, last_news) = (seen.max(number), now);
+            sink[offset(number)..][..len].copy_from_slice(datagram);
+            (seen, last_arrival) = (seen.max(number), now);
             counted += u64::from((MARGIN..MARGIN + time).contains(&now));
         });
-        if now > last_news + PATIENCE {
-            (seen, last_news) = (seen.max(sent), now);
+        if now > last_arrival + LOSS_TIMEOUT {
+            (seen, last_arrival) = (seen.max(sent), now);
         }
         if link.flush() && sent + BURST <= seen.saturating_add(IN_FLIGHT) {
             let entropy = (sent / BURST % u64::from(us.entropies())) as u16;
@@ -75,7 +82,7 @@ fn exchange(link: &mut dyn Link, peer: Address, tos: u8, len: usize, time: Durat
             for _ in 0..BURST {
                 sent += 1;
                 link.send(&flow, len, &mut |datagram| {
-                    datagram.copy_from_slice(&source[place(sent)..][..len]);
+                    datagram.copy_from_slice(&source[offset(sent)..][..len]);
                     datagram[..8].copy_from_slice(&sent.to_le_bytes());
                 });
             }

@@ -13,8 +13,8 @@ use uet::{Access, Address, Communicator, Config, Counters, Delivery, Endpoint, M
 /// The queue of the message that ends a batch.
 const DONE: u16 = 1;
 /// After this long, a datagram or its answer is taken for lost.
-const PATIENCE: Duration = Duration::from_millis(20);
-const MOST_ATTEMPTS: u32 = 500;
+const LOSS_TIMEOUT: Duration = Duration::from_millis(20);
+const MAX_ATTEMPTS: u32 = 500;
 
 struct Pair<'a> {
     group: &'a Communicator,
@@ -49,7 +49,9 @@ pub fn sweep(
     } else {
         config.port.saturating_add(config.engines.saturating_mul(config.entropies + 1))
     };
-    own.capture.iter_mut().for_each(|path| path.as_mut_os_string().push(".endpoint"));
+    if let Some(path) = &mut own.capture {
+        path.as_mut_os_string().push(".endpoint");
+    }
     let endpoint = &Endpoint::bind_planes(group.status()?.address.planes(), &own)?;
     let mut both = endpoint.address().to_bytes().repeat(2);
     group.allgather(&mut both)?;
@@ -99,13 +101,14 @@ impl Pair<'_> {
         let post = |len| self.endpoint.recv_async(Matching::untagged().from(self.peer), vec![0; len]);
         let mut receive = post(self.buffer.len());
         if self.is_initiator() {
-            for _ in 0..MOST_ATTEMPTS {
+            for _ in 0..MAX_ATTEMPTS {
                 self.endpoint.send(target, None, &self.buffer)?;
-                if receive.ends_within(PATIENCE) {
+                if receive.ends_within(LOSS_TIMEOUT) {
                     break;
                 }
             }
-            return Ok(receive.wait().map(|(answer, _)| self.buffer = answer)?);
+            (self.buffer, _) = receive.wait()?;
+            return Ok(());
         }
         let mut done = self.endpoint.recv_async(Matching::untagged().queue(DONE).from(self.peer), Vec::new());
         while !done.ends_within(Duration::ZERO) {
@@ -140,13 +143,14 @@ impl Timed for Pair<'_> {
 
     fn end_batch(&mut self) -> uet::Result<()> {
         let target = Target::new(self.peer);
-        match self.is_initiator() {
-            _ if !self.is_passive() => Ok(()),
-            true => self.endpoint.send(target.index(DONE), None, &[]),
-            false if self.delivery == Delivery::Uud => {
-                self.exchange_datagrams(target.delivery(self.delivery))
-            }
-            false => self.endpoint.recv(Matching::untagged().queue(DONE).from(self.peer), &mut []).map(drop),
+        if !self.is_passive() {
+            Ok(())
+        } else if self.is_initiator() {
+            self.endpoint.send(target.index(DONE), None, &[])
+        } else if self.delivery == Delivery::Uud {
+            self.exchange_datagrams(target.delivery(self.delivery))
+        } else {
+            self.endpoint.recv(Matching::untagged().queue(DONE).from(self.peer), &mut []).map(drop)
         }
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use std::fs::File;
 use std::io::{self, Write};
 
-const MOST_DRAWN: usize = 2000;
+const MAX_CHART_ROWS: usize = 2000;
 
 pub struct Row {
     pub bytes: u64,
@@ -44,17 +44,17 @@ fn rounded(value: f64, decimals: i32) -> f64 {
 
 impl<'a> Report<'a> {
     pub fn begin(args: &'a Args, rank: u32, ranks: u32) -> Result<Self> {
-        let create = |path: &std::path::PathBuf| {
-            File::create(path).with_context(|| format!("cannot write {}", path.display()))
-        };
-        let file = args.output_file.as_ref().filter(|_| rank == 0).map(create).transpose()?;
-        let page = args
-            .report
-            .as_deref()
-            .filter(|_| rank == 0)
-            .map(Page::create)
-            .transpose()?
-            .map(|it| (it, Vec::new()));
+        let (mut file, mut page) = (None, None);
+        if rank == 0
+            && let Some(path) = &args.output_file
+        {
+            file = Some(File::create(path).with_context(|| format!("cannot write {}", path.display()))?);
+        }
+        if rank == 0
+            && let Some(path) = &args.report
+        {
+            page = Some((Page::create(path)?, Vec::new()));
+        }
         let mut out: Box<dyn Write> = if rank == 0 { Box::new(io::stdout()) } else { Box::new(io::sink()) };
         if !args.json {
             let Args { warmup_iters, iters, agg_iters, check, .. } = args;
@@ -113,7 +113,11 @@ impl<'a> Report<'a> {
         }
         let json = self.json(row);
         let line = json.to_string();
-        self.page.iter_mut().filter(|it| it.1.len() < MOST_DRAWN).for_each(|it| it.1.push(json.clone()));
+        if let Some((_, rows)) = &mut self.page
+            && rows.len() < MAX_CHART_ROWS
+        {
+            rows.push(json);
+        }
         if let Some(file) = &mut self.file {
             writeln!(file, "{line}").context("cannot write the output file")?;
         }

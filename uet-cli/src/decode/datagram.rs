@@ -14,7 +14,7 @@ pub struct Datagram<'a> {
     /// Without UDP, the entropy value stands as the source port, and the destination port is 0.
     pub source: SocketAddr,
     pub destination: SocketAddr,
-    pub wrapping: Encapsulation,
+    pub encapsulation: Encapsulation,
     pub tos: u8,
     /// From the PDS header on.
     pub bytes: &'a [u8],
@@ -78,17 +78,17 @@ pub fn find(frame: &Frame) -> Result<Option<Datagram<'_>>, String> {
             let [from, to, length, _] =
                 [0, 1, 2, 3].map(|word| u16::from_be_bytes(header.as_chunks().0[word]));
             let (source, destination) = ((source, from).into(), (destination, to).into());
-            let (wrapping, trimmed) =
+            let (encapsulation, trimmed) =
                 (Encapsulation::Udp { source, destination }, usize::from(length) > on_the_wire);
-            Ok(Some(Datagram { source, destination, wrapping, tos, bytes, trimmed, truncated }))
+            Ok(Some(Datagram { source, destination, encapsulation, tos, bytes, trimmed, truncated }))
         }
         NATIVE => {
             let (&header, bytes) =
                 payload.payload.split_first_chunk::<4>().ok_or("the entropy header is cut short")?;
-            let wrapping = Encapsulation::Native { source, destination, header };
+            let encapsulation = Encapsulation::Native { source, destination, header };
             let (source, destination) =
                 ((source, u16::from_be_bytes([header[0], header[1]])).into(), (destination, 0).into());
-            Ok(Some(Datagram { source, destination, wrapping, tos, bytes, trimmed, truncated }))
+            Ok(Some(Datagram { source, destination, encapsulation, tos, bytes, trimmed, truncated }))
         }
         _ => Ok(None),
     }
@@ -98,7 +98,7 @@ impl Datagram<'_> {
     /// The length of its first packet, if that or the second has a right trailer. A capture on a
     /// sending or receiving host sees offloaded packets of one length merged behind a single UDP header.
     pub fn sealed_length(&self) -> Option<usize> {
-        let is_sealed = |packet| self.wrapping.open(packet).is_some();
+        let is_sealed = |packet| self.encapsulation.open(packet).is_some();
         if is_sealed(self.bytes) {
             return Some(self.bytes.len());
         }

@@ -8,7 +8,7 @@ use std::io::Read;
 use std::time::Duration;
 
 /// Longer than any real record: the largest offloaded packets are half of it.
-const LONGEST_RECORD: usize = 1 << 20;
+const MAX_RECORD_LEN: usize = 1 << 20;
 const PCAPNG_MAGIC: [u8; 4] = [0x0A, 0x0D, 0x0D, 0x0A];
 const GZIP_MAGIC: [u8; 2] = [0x1F, 0x8B];
 const DAY: u64 = 86_400;
@@ -43,7 +43,7 @@ pub struct Records<R> {
 impl<R: Read> Records<R> {
     pub fn open(mut input: R) -> Result<Self> {
         let mut buffer = Vec::new();
-        input.by_ref().take(LONGEST_RECORD as u64).read_to_end(&mut buffer)?;
+        input.by_ref().take(MAX_RECORD_LEN as u64).read_to_end(&mut buffer)?;
         if buffer.starts_with(&GZIP_MAGIC) {
             bail!("it is compressed: use `zcat FILE | uet decode -`");
         }
@@ -79,9 +79,9 @@ impl<R: Read> Records<R> {
 
     /// Keeps a whole record in view. Returns whether anything is left.
     fn fill(&mut self) -> Result<bool> {
-        if !self.at_end && self.buffer.len() - self.start < LONGEST_RECORD {
+        if !self.at_end && self.buffer.len() - self.start < MAX_RECORD_LEN {
             self.buffer.drain(..std::mem::take(&mut self.start));
-            let wanted = 4 * LONGEST_RECORD;
+            let wanted = 4 * MAX_RECORD_LEN;
             self.at_end = self.input.by_ref().take(wanted as u64).read_to_end(&mut self.buffer)? < wanted;
         }
         Ok(self.start < self.buffer.len())
@@ -120,11 +120,11 @@ impl<R: Read> Records<R> {
                 let nanos = u64::from(packet.ts_frac) * unit;
                 let time = Duration::from_secs(packet.ts_sec.into()) + Duration::from_nanos(nanos);
                 let sound =
-                    packet.incl_len <= packet.orig_len && (1..=LONGEST_RECORD).contains(&packet.data.len());
-                let timely = self.last_time.is_none_or(|last| last.abs_diff(time).as_secs() < DAY)
+                    packet.incl_len <= packet.orig_len && (1..=MAX_RECORD_LEN).contains(&packet.data.len());
+                let time_is_plausible = self.last_time.is_none_or(|last| last.abs_diff(time).as_secs() < DAY)
                     && nanos < 1_000_000_000;
-                let likely = timely
-                    && packet.orig_len as usize <= LONGEST_RECORD
+                let likely = time_is_plausible
+                    && packet.orig_len as usize <= MAX_RECORD_LEN
                     && packet.incl_len == packet.orig_len.min(header.snaplen);
                 let frame = || Frame { time, link: header.datalink, bytes: packet.data.to_vec() };
                 (sound && (likely || !searching))

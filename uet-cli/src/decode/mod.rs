@@ -20,7 +20,7 @@ use uet_core::wire::{Headers, Pds, Ses, UDP_PORT, WireError, trailer};
 
 /// Frames read ahead of the one being printed, to learn which ports are UET's and whether it has trailers.
 const LOOKAHEAD: usize = 128;
-const MOST_RECEIVERS: usize = 1 << 20;
+const MAX_RECEIVERS: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Protect {
@@ -84,16 +84,20 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             Ok(Some(record)) => ahead.push_back((decoder.learn(&record), record)),
             end => break end,
         }
-        if ahead.len() > LOOKAHEAD {
-            ahead.drain(..1).try_for_each(|(sealed, record)| decoder.record(&record, sealed))?;
+        if ahead.len() > LOOKAHEAD
+            && let Some((sealed, record)) = ahead.pop_front()
+        {
+            decoder.record(&record, sealed)?;
         }
     };
-    ahead.into_iter().try_for_each(|(sealed, record)| decoder.record(&record, sealed))?;
+    for (sealed, record) in ahead {
+        decoder.record(&record, sealed)?;
+    }
     decoder.out.flush()?;
     end.with_context(cannot_read)?;
     if decoder.skipped > 0 {
         let doubt = if decoder.skipped_truncated { ", or were captured without their CRC" } else { "" };
-        crate::complain(format_args!(
+        crate::print_error(format_args!(
             "{} of {} frames were not UET{doubt}; --port names more ports",
             decoder.skipped, decoder.frames
         ));
@@ -108,7 +112,7 @@ impl Decoder<'_> {
         let Record::Frame(frame) = record else { return None };
         let datagram = datagram::find(frame).ok()??;
         let len = datagram.sealed_length()?;
-        if self.receivers.len() < MOST_RECEIVERS {
+        if self.receivers.len() < MAX_RECEIVERS {
             self.receivers.insert(datagram.destination);
         }
         Some(len)
@@ -126,10 +130,16 @@ impl Decoder<'_> {
         self.start.get_or_insert(frame.time);
         match datagram::find(frame) {
             Ok(Some(datagram)) if self.is_uet(datagram.destination) => {
-                let step = sealed.filter(|_| self.has_trailers()).unwrap_or(usize::MAX);
-                let packets =
-                    datagram.bytes.chunks(step).chain(datagram.bytes.is_empty().then_some(datagram.bytes));
-                packets.into_iter().try_for_each(|bytes| self.packet(frame, &Datagram { bytes, ..datagram }))
+                match sealed {
+                    // Offloads merge packets of one length behind a single UDP header.
+                    Some(len) if self.has_trailers() => {
+                        for bytes in datagram.bytes.chunks(len) {
+                            self.packet(frame, &Datagram { bytes, ..datagram })?;
+                        }
+                        Ok(())
+                    }
+                    _ => self.packet(frame, &datagram),
+                }
             }
             Ok(other) => {
                 self.skipped += 1;
@@ -157,18 +167,20 @@ impl Decoder<'_> {
     }
 
     fn packet(&mut self, frame: &Frame, datagram: &Datagram) -> Result<()> {
-        let sealed = self.has_trailers() && datagram.wrapping.open(datagram.bytes).is_some();
+        let sealed = self.has_trailers() && datagram.encapsulation.open(datagram.bytes).is_some();
         let remarked = self.has_trailers()
             && !sealed
             && !datagram.truncated
             && Dscp::default().trim(datagram.tos).is_some();
         let (trimmed, truncated) = (datagram.trimmed || remarked, datagram.truncated && !sealed);
         let encrypted = matches!(Pds::parse(datagram.bytes), Ok(Pds::Tss(_)));
-        let crc = (self.has_trailers() && !(trimmed || truncated || encrypted)).then_some(if sealed {
-            "ok"
+        let crc = if !self.has_trailers() || trimmed || truncated || encrypted {
+            None
+        } else if sealed {
+            Some("ok")
         } else {
-            "bad"
-        });
+            Some("bad")
+        };
         let body = &datagram.bytes[..datagram.bytes.len().saturating_sub(crc.map_or(0, |_| trailer::LEN))];
         let partial = trimmed || truncated;
         let decoded = match (Headers::parse(body), Pds::parse(body)) {
@@ -190,17 +202,21 @@ impl Decoder<'_> {
                 Ok(decoded) => line["fields"] = decoded.fields(),
                 Err(error) => line["error"] = error.to_string().into(),
             }
-            crc.into_iter().for_each(|crc| line["crc"] = crc.into());
-            notes().for_each(|note| line[note] = true.into());
+            if let Some(crc) = crc {
+                line["crc"] = crc.into();
+            }
+            for note in notes() {
+                line[note] = true.into();
+            }
             line
         };
         let text = || {
             let summary =
                 decoded.as_ref().map_or_else(|error| Ok(format!("error: {error}")), Decoded::summary)?;
-            let notes: String = notes()
-                .chain(crc.filter(|_| !sealed).map(|_| "bad crc"))
-                .map(|note| format!(" [{note}]"))
-                .collect();
+            let mut notes: String = notes().map(|note| format!(" [{note}]")).collect();
+            if crc == Some("bad") {
+                notes += " [bad crc]";
+            }
             Ok(format!("{number:>6} {time:10.6} {source} > {destination} {summary}{notes}"))
         };
         self.line(json, text)

@@ -19,7 +19,11 @@ fn hex(bytes: &[u8]) -> String {
 }
 
 fn flags(text: &mut String, flags: &[(bool, &str)]) {
-    flags.iter().filter(|flag| flag.0).for_each(|flag| *text += &format!(" {}", flag.1));
+    for &(is_set, name) in flags {
+        if is_set {
+            *text += &format!(" {name}");
+        }
+    }
 }
 
 fn pdc(ids: &PdcIds) -> String {

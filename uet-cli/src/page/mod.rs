@@ -23,13 +23,13 @@ pub struct Page {
     charts: String,
 }
 
-/// Whatever a name or a file says stays text.
+/// Escapes HTML, since names and input files may hold markup.
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 impl Page {
-    /// Before the work, so that a wrong path costs none of it. An earlier report stays until [`Page::finish`].
+    /// Call this before the work, so that a wrong path fails at once. An earlier report stays until [`Page::finish`].
     pub fn create(path: &Path) -> Result<Self> {
         let file = File::options().write(true).create(true).truncate(false).open(path);
         let file = file
@@ -53,7 +53,7 @@ impl Page {
         self.head += &format!("<table>{}</table>", rows.iter().enumerate().map(row).collect::<String>());
     }
 
-    /// It is left out if there is nothing to draw.
+    /// The chart is left out if there is nothing to draw.
     pub fn lines(&mut self, title: &str, axes: [Axis; 2], series: &[Series]) -> Result<()> {
         let shown: Vec<_> = series.iter().filter(|it| !it.points.is_empty()).collect();
         let key = |it: &&Series| {

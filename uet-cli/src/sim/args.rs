@@ -9,7 +9,7 @@ use std::time::Duration;
 use uet_core::{Congestion, Spraying};
 use uet_sim::{Fault, Scenario, Showcase, Software, Topology, Traffic};
 
-const LARGEST_FILE: u64 = 256 << 20;
+const MAX_FILE_BYTES: u64 = 256 << 20;
 const DEFAULT_HOSTS: u32 = 128;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -180,9 +180,10 @@ fn lossy(text: &str) -> Result<Fault, &'static str> {
 
 fn parse<T>(path: &Path, parser: impl FnOnce(&[u8]) -> Result<T, uet_sim::Error>) -> Result<T> {
     let (mut bytes, name) = (Vec::new(), path.display());
-    let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
     ensure!(
-        read.with_context(|| format!("cannot read {name}"))? as u64 <= LARGEST_FILE,
+        read.with_context(|| format!("cannot read {name}"))? as u64 <= MAX_FILE_BYTES,
         "{name} is above the limit of 256 MiB"
     );
     parser(&bytes).map_err(|error| match error.line {

@@ -12,7 +12,7 @@ pub const FABRICS: [Fabric; 5] = [
     Fabric::Roce(Dcqcn::Off),
     Fabric::Infiniband,
 ];
-const MOST_POINTS: usize = 200;
+const MAX_POINTS: usize = 200;
 
 pub fn name(fabric: Fabric) -> &'static str {
     match fabric {
@@ -81,7 +81,7 @@ pub fn draw(page: &mut Page, runs: &[(Fabric, Report)]) -> Result<()> {
         })
     };
     let completed = |_, report: &Report| {
-        let steps = (0..=MOST_POINTS).map(|step| step as f64 / MOST_POINTS as f64);
+        let steps = (0..=MAX_POINTS).map(|step| step as f64 / MAX_POINTS as f64);
         steps
             .filter_map(|part| {
                 Some((
@@ -127,8 +127,9 @@ pub fn draw(page: &mut Page, runs: &[(Fabric, Report)]) -> Result<()> {
             &[trimmed, lost],
         )?;
     }
-    let rates = over_time(&|fabric, it| {
-        Some(it.allowance?[0]).filter(|_| matches!(fabric, Fabric::Roce(it) if it != Dcqcn::Off))
+    let rates = over_time(&|fabric, it| match fabric {
+        Fabric::Roce(tuning) if tuning != Dcqcn::Off => Some(it.allowance?[0]),
+        _ => None,
     });
     page.lines("DCQCN's mean rate limit", [time, Axis::Linear("rate (Gb/s)")], &rates)?;
     for (fabric, report) in runs {

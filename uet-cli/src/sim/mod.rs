@@ -35,9 +35,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         })?;
     }
     if args.json {
-        runs.iter().try_for_each(|(fabric, report)| {
-            writeln!(out, "{}", as_json(*fabric, report, comparison::bus_gbps(&scenario, report)))
-        })?;
+        for (fabric, report) in &runs {
+            writeln!(out, "{}", as_json(*fabric, report, comparison::bus_gbps(&scenario, report)))?;
+        }
     } else if args.compares() {
         write!(out, "{}\n\n{}", args.description(), comparison::as_text(&table))?;
     } else {
@@ -66,7 +66,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn simulate(scenario: &Scenario) -> Result<Report> {
-    // It draws only on a terminal.
+    // The progress bar is drawn only on a terminal.
     let style = ProgressStyle::with_template("simulating {bar:40} {percent}%, {eta} left")?;
     let bar = ProgressBar::new(1000).with_style(style).with_finish(ProgressFinish::AndClear);
     scenario.run(|part| bar.set_position((part * 1000.0) as u64)).map_err(|error| usage(error.to_string()))
@@ -99,8 +99,12 @@ fn as_json(fabric: Fabric, report: &Report, bus_gbps: Option<f64>) -> Value {
     if let Fabric::Roce(tuning) = fabric {
         object["dcqcn"] = format!("{tuning:?}").to_lowercase().into();
     }
-    report.bystander_us.into_iter().for_each(|time| object["bystander_us"] = time.into());
-    bus_gbps.into_iter().for_each(|gbps| object["busbw_gbps"] = gbps.into());
+    if let Some(time) = report.bystander_us {
+        object["bystander_us"] = time.into();
+    }
+    if let Some(gbps) = bus_gbps {
+        object["busbw_gbps"] = gbps.into();
+    }
     object
 }
 
