@@ -7,8 +7,14 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 use uet_core::Class;
 
-const V4: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const V6: IpAddr = IpAddr::V6(Ipv6Addr::LOCALHOST);
+
+/// A loopback address of this process's own. On 127.0.0.1, a link may get a port to which another test
+/// program is still retransmitting.
+fn own_ip(plane: u32) -> IpAddr {
+    // A process id has at most 22 bits.
+    Ipv4Addr::from_bits(127 << 24 | 1 << 23 | plane << 22 | std::process::id()).into()
+}
 
 fn pair(ip: IpAddr, options: &Options) -> (UdpLink, UdpLink) {
     (UdpLink::bind(ip, options).unwrap(), UdpLink::bind(ip, options).unwrap())
@@ -47,7 +53,7 @@ fn exchange(from: &mut UdpLink, to: &mut UdpLink) {
 #[test]
 fn datagrams_keep_their_bounds_ports_and_classes_with_and_without_offloads() {
     for offloads in [true, false] {
-        let (mut a, mut b) = pair(V4, &Options { offloads, ..Options::default() });
+        let (mut a, mut b) = pair(own_ip(0), &Options { offloads, ..Options::default() });
         exchange(&mut a, &mut b);
         assert_eq!(a.sender.sources.gso, offloads);
     }
@@ -62,7 +68,7 @@ fn ipv6_does_the_same() {
 
 #[test]
 fn a_late_refusal_of_segmentation_loses_nothing() {
-    let (mut a, mut b) = pair(V4, &Options::default());
+    let (mut a, mut b) = pair(own_ip(0), &Options::default());
     exchange(&mut a, &mut b);
     assert!(a.sender.sources.gso);
     // The kernel segments only datagrams that have a checksum.
@@ -78,7 +84,8 @@ fn the_stated_capacity_fits_a_stock_socket_buffer() {
     for (offloads, len) in
         [true, false].into_iter().flat_map(|offloads| [1024, 1472, 4160, 8256].map(|len| (offloads, len)))
     {
-        let (mut a, mut b) = pair(V4, &Options { receive_buffer: 212_992, offloads, ..Options::default() });
+        let (mut a, mut b) =
+            pair(own_ip(0), &Options { receive_buffer: 212_992, offloads, ..Options::default() });
         let flow = Flow { source: a.address().source(0), destination: b.address().listening(), tos: 0 };
         let count = b.capacity() / len;
         for _ in 0..count {
@@ -132,7 +139,7 @@ fn drain(link: &mut UdpLink, mut far: &Socket) -> Vec<u32> {
 #[test]
 fn a_full_socket_keeps_its_datagrams_in_order_and_stops_no_other() {
     for offloads in [true, false] {
-        let (mut a, mut b) = pair(V4, &Options { offloads, ..Options::default() });
+        let (mut a, mut b) = pair(own_ip(0), &Options { offloads, ..Options::default() });
         let far = make_slow(&mut a, 5);
         for round in 0..10 {
             queue(&mut a, 5, &b, round * 40..(round + 1) * 40);
@@ -149,7 +156,7 @@ fn a_full_socket_keeps_its_datagrams_in_order_and_stops_no_other() {
 
 #[test]
 fn a_backlog_drops_what_exceeds_its_bound_and_recovers() {
-    let (mut a, b) = pair(V4, &Options { offloads: false, ..Options::default() });
+    let (mut a, b) = pair(own_ip(0), &Options { offloads: false, ..Options::default() });
     let far = make_slow(&mut a, 0);
     let bound = (backlog::MAX_BACKLOG / LEN) as u32;
     for _ in 0..2 {
@@ -167,7 +174,7 @@ fn a_backlog_drops_what_exceeds_its_bound_and_recovers() {
 
 #[test]
 fn flush_asks_the_caller_to_stop_only_while_all_sockets_are_full() {
-    let (mut a, b) = pair(V4, &Options { entropies: 2, offloads: false, ..Options::default() });
+    let (mut a, b) = pair(own_ip(0), &Options { entropies: 2, offloads: false, ..Options::default() });
     let far = [make_slow(&mut a, 0), make_slow(&mut a, 1)];
     queue(&mut a, 0, &b, 0..100);
     assert!(a.flush() && is_full(&a, 0));
@@ -181,7 +188,7 @@ fn flush_asks_the_caller_to_stop_only_while_all_sockets_are_full() {
 
 #[test]
 fn a_ring_ends_the_next_wait() {
-    let waiter = UdpLink::bind(V4, &Options::default()).unwrap().doorbell();
+    let waiter = UdpLink::bind(own_ip(0), &Options::default()).unwrap().doorbell();
     waiter.ring();
     waiter.ring();
     waiter.wait(None);
@@ -221,13 +228,15 @@ impl EventLoop {
 
 #[test]
 fn the_descriptor_is_readable_just_while_datagrams_wait_on_some_plane() {
-    let planes = [V4, Ipv4Addr::new(127, 0, 0, 2).into()];
-    let mut a = UdpLink::bind(V4, &Options::default()).unwrap();
+    let planes = [own_ip(0), own_ip(1)];
+    let mut a = UdpLink::bind(own_ip(0), &Options::default()).unwrap();
     let mut b = UdpLink::bind_planes(&planes, &Options::default()).unwrap();
     let waiter = b.doorbell();
     waiter.ring();
     assert!(!b.waiter.has_descriptor());
     let descriptor = waiter.descriptor().unwrap().unwrap();
+    // As root, the raw sockets may hold other programs' packets from before their filters were attached.
+    while b.receive(&mut |_, _| panic!("nothing was sent")) {}
     let event_loop = EventLoop::new(descriptor);
     for (plane, count) in [(0, 1), (1, 1), (0, sys::BATCH), (1, 3 * sys::BATCH + 1), (0, 2)] {
         assert!(!is_readable(descriptor));
@@ -247,6 +256,7 @@ fn send_trimmed(flow: &Flow, fill: u8) {
     let switch = Socket::new(Domain::for_address(flow.source), Type::RAW, Some(Protocol::UDP)).unwrap();
     sockets::set_traffic_class(&switch, flow).unwrap();
     let header = [flow.source.port(), flow.destination.port(), 4168, 0xFFFF].map(u16::to_be_bytes);
+    switch.bind(&SocketAddr::new(flow.source.ip(), 0).into()).unwrap();
     let to = SocketAddr::new(flow.destination.ip(), 0);
     switch.send_to(&[header.as_flattened(), &[fill; 56]].concat(), &to.into()).unwrap();
 }
@@ -254,7 +264,7 @@ fn send_trimmed(flow: &Flow, fill: u8) {
 #[test]
 #[ignore = "needs root"]
 fn a_trimmed_packet_does_not_stall_an_edge_triggered_caller() {
-    let (a, mut b) = pair(V4, &Options::default());
+    let (a, mut b) = pair(own_ip(0), &Options::default());
     let waiter = b.doorbell();
     let descriptor = waiter.descriptor().unwrap().unwrap();
     let event_loop = EventLoop::new(descriptor);
@@ -268,15 +278,15 @@ fn a_trimmed_packet_does_not_stall_an_edge_triggered_caller() {
 fn a_wrong_address_or_a_taken_port_is_an_error() {
     let error = UdpLink::bind(Ipv4Addr::UNSPECIFIED.into(), &Options::default()).err().unwrap();
     assert!(error.to_string().contains("127.0.0.1 (lo)"), "{error}");
-    let taken = UdpLink::bind(V4, &Options::default()).unwrap();
+    let taken = UdpLink::bind(own_ip(0), &Options::default()).unwrap();
     let options = Options { port: taken.address().listening().port(), ..Options::default() };
-    assert_eq!(UdpLink::bind(V4, &options).err().unwrap().kind(), io::ErrorKind::AddrInUse);
+    assert_eq!(UdpLink::bind(own_ip(0), &options).err().unwrap().kind(), io::ErrorKind::AddrInUse);
 }
 
 #[test]
 #[ignore = "needs root, and IPv6 on loopback"]
 fn trimmed_packets_arrive_and_remarked_ones_arrive_once() {
-    for ip in [V4, V6] {
+    for ip in [own_ip(0), V6] {
         let (mut a, mut b) = pair(ip, &Options::default());
         assert!(b.sees_trimmed_packets());
         let mut flow =
