@@ -1,7 +1,9 @@
 //! `--local N`: running this same command as N ranks on this machine.
 
 use anyhow::{Context, Result};
-use std::net::{Ipv4Addr, TcpListener};
+use socket2::{Domain, Socket, Type};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::Duration;
 
@@ -26,18 +28,28 @@ pub fn attach_to_launcher() -> bool {
     if is_child {
         // Standard input is a pipe from the launcher, which closes when the launcher ends.
         std::thread::spawn(|| {
-            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
             std::process::exit(1);
         });
     }
     is_child
 }
 
+/// Finds a free TCP port on loopback, and keeps it for rank 0 while the socket lives.
+///
+/// The kernel gives a bound port to nobody who asks for any free one. Rank 0 can still listen on it,
+/// because both sockets set `SO_REUSEADDR` and this one does not listen.
+fn reserve_port() -> io::Result<(Socket, SocketAddr)> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
+    let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    Ok((socket, address))
+}
+
 /// Returns the status of the first rank that fails.
 pub fn run_ranks(count: u32) -> Result<ExitCode> {
-    let master = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-        .and_then(|it| it.local_addr())
-        .context("cannot find a free port on loopback")?;
+    let (_reservation, master) = reserve_port().context("cannot find a free port on loopback")?;
     let mut command = Command::new(std::env::current_exe()?);
     command
         .args(std::env::args_os().skip(1))
