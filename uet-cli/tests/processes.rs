@@ -4,8 +4,9 @@
 mod common;
 
 use common::{Ended, run, uet};
+use socket2::{Domain, Socket, Type};
 use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
+use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -22,8 +23,14 @@ const BENCHMARKS: [&str; 10] = [
     "incast",
 ];
 
-fn free_port() -> String {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string()
+/// A TCP port that no other program is given while the socket lives. A listener that names the port
+/// and sets `SO_REUSEADDR`, as rank 0 and torchrun do, can still have it.
+fn reserve_port() -> (Socket, String) {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_reuse_address(true).unwrap();
+    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let port = socket.local_addr().unwrap().as_socket().unwrap().port();
+    (socket, port.to_string())
 }
 
 #[test]
@@ -56,13 +63,17 @@ fn every_type_reduction_and_root_is_exact() {
     assert!(lines.len() == 10 * 5 * 3 && lines.iter().all(|line| line["verified"] == true));
 }
 
+/// Enough cycles for rank 0's results to overfill a pipe. Its group then cannot end before the test reads
+/// them, however late the test's thread runs.
+const CYCLES: usize = 100;
+
 /// Ends the ranks when dropped.
 struct Ranks(Vec<Child>);
 
 impl Ranks {
     /// Returns once rank 0 has printed a result.
     fn start(size: usize, arguments: &str) -> Self {
-        let port = free_port();
+        let (_reservation, port) = reserve_port();
         let start = |rank: usize| {
             let group =
                 [("RANK", rank.to_string()), ("WORLD_SIZE", size.to_string()), ("MASTER_PORT", port.clone())];
@@ -82,7 +93,8 @@ impl Ranks {
                 .unwrap()
         };
         let (mut ranks, mut first) = (Self((0..size).map(start).collect()), String::new());
-        BufReader::new(ranks.0[0].stdout.as_mut().unwrap()).read_line(&mut first).unwrap();
+        // Without a larger buffer, no part of the next line is lost.
+        BufReader::with_capacity(1, ranks.0[0].stdout.as_mut().unwrap()).read_line(&mut first).unwrap();
         assert!(first.contains("verified"), "the group did not form");
         ranks
     }
@@ -104,7 +116,10 @@ impl Ranks {
 
 impl Drop for Ranks {
     fn drop(&mut self) {
-        self.0.iter_mut().for_each(|rank| _ = rank.kill().and_then(|()| rank.wait()));
+        for rank in &mut self.0 {
+            let _ = rank.kill();
+            let _ = rank.wait();
+        }
     }
 }
 
@@ -115,7 +130,7 @@ fn with_default_settings_every_survivor_names_a_killed_rank_within_15_seconds() 
         for (benchmark, signal, victim) in cases {
             scope.spawn(move || {
                 let mut ranks =
-                    Ranks::start(5, &format!("bench {benchmark} --json --sizes 8,1M -n 20 -N 50"));
+                    Ranks::start(5, &format!("bench {benchmark} --json --sizes 8,1M -n 20 -N {CYCLES}"));
                 ranks.signal(victim, signal);
                 let (killed, ends) = (Instant::now(), ranks.finish());
                 assert!(killed.elapsed() < Duration::from_secs(15), "{benchmark}: {:?}", killed.elapsed());
@@ -133,14 +148,16 @@ fn with_default_settings_every_survivor_names_a_killed_rank_within_15_seconds() 
 
 #[test]
 fn a_rank_that_is_stopped_for_three_seconds_harms_nothing() {
-    let mut ranks = Ranks::start(3, "bench allreduce --json --sizes 8,1M -n 300");
+    let mut ranks = Ranks::start(3, &format!("bench allreduce --json --sizes 8,1M -n 3 -w 0 -N {CYCLES}"));
     ranks.signal(1, "STOP");
     std::thread::sleep(Duration::from_secs(3));
     assert!(ranks.0.iter_mut().all(|rank| rank.try_wait().unwrap().is_none()), "the stop came too late");
     ranks.signal(1, "CONT");
     let ends = ranks.finish();
+    assert!(ends[0].stdout.len() > 1 << 16, "the results would fit a pipe: {ends:?}");
     assert!(
-        ends.iter().all(|ended| ended.status == Some(0)) && ends[0].json()[0]["verified"] == true,
+        ends.iter().all(|ended| ended.status == Some(0))
+            && ends[0].json().iter().all(|line| line["verified"] == true),
         "{ends:?}"
     );
 }
@@ -168,7 +185,8 @@ fn torchrun_starts_it_though_its_store_holds_the_port() {
     for backend in ["static", "c10d"] {
         let mut torchrun =
             Command::new(std::env::var_os("UET_TEST_TORCHRUN").expect("UET_TEST_TORCHRUN is set"));
-        torchrun.args(format!("--nproc-per-node 3 --rdzv-backend {backend} --rdzv-endpoint 127.0.0.1:{} --local-addr 127.0.0.1 --no-python", free_port()).split(' '));
+        let (_reservation, port) = reserve_port();
+        torchrun.args(format!("--nproc-per-node 3 --rdzv-backend {backend} --rdzv-endpoint 127.0.0.1:{port} --local-addr 127.0.0.1 --no-python").split(' '));
         assert_launches(torchrun);
     }
 }
