@@ -6,7 +6,7 @@ use uet_core::{Congestion, Trim};
 /// Preamble and gap 20, Ethernet header and check 18, IPv4 20 and UDP 8.
 pub(crate) const FRAMING: u32 = 20 + 18 + 20 + 8;
 /// The shortest Ethernet frame, which is what trimming leaves.
-pub(crate) const SHORTEST: u32 = 84;
+pub(crate) const MIN_FRAME: u32 = 84;
 pub(crate) const PAYLOAD: u32 = 4096;
 
 #[derive(Clone, Copy, Debug)]

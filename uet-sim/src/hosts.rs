@@ -1,14 +1,14 @@
 //! The hosts: real endpoints, told only what a real NIC or socket would tell them.
 
-use crate::agenda::{Alarm, Event};
-use crate::dice::hash;
 use crate::error::{Error, Result};
-use crate::fault::Harm;
-use crate::frame::{FRAMING, Frame, PAYLOAD, SHORTEST};
+use crate::event_queue::{Event, Timer};
+use crate::fault::FaultKind;
+use crate::frame::{FRAMING, Frame, MIN_FRAME, PAYLOAD};
 use crate::links::Links;
 use crate::network::Network;
 use crate::payloads::Payloads;
-use crate::simulation::{Model, News, Nics, Post};
+use crate::rng::hash;
+use crate::simulation::{HostEvent, Model, Nics, Post};
 use crate::traffic::Kind;
 use crate::{NANOSECOND, Picos, Report, Sample, Scenario, Software, picos, trace};
 use slab::Slab;
@@ -33,7 +33,7 @@ struct Body {
 
 struct Host {
     core: Endpoint,
-    alarm: Picos,
+    wake_at: Picos,
     /// A software host's socket, and the bytes in it.
     socket: VecDeque<Frame>,
     socket_bytes: u64,
@@ -43,12 +43,12 @@ pub(crate) struct Uet {
     now: Picos,
     memory: Payloads,
     /// Hosts that may have something new to complete, send or wait for.
-    stirred: Vec<u32>,
-    attending: Option<u32>,
-    released: Option<u32>,
+    ready: Vec<u32>,
+    polling: Option<u32>,
+    started: Option<u32>,
     network: Network,
-    stalls: Vec<Harm>,
-    names_senders: bool,
+    stalls: Vec<FaultKind>,
+    matches_source: bool,
     hosts: Vec<Host>,
     bodies: Slab<Body>,
     software: Option<Software>,
@@ -63,24 +63,24 @@ impl Uet {
             (config.seed, config.initiator) = (hash(scenario.seed) ^ u64::from(index), index);
             let core = Endpoint::new(config)
                 .map_err(|error| Error::new(format!("the hosts cannot run on this fabric: {error}")))?;
-            Ok(Host { core, alarm: Picos::MAX, socket: VecDeque::new(), socket_bytes: 0 })
+            Ok(Host { core, wake_at: Picos::MAX, socket: VecDeque::new(), socket_bytes: 0 })
         };
         let hosts = (0..scenario.topology.hosts).map(host).collect::<Result<_>>()?;
-        let (stirred, bodies, burst) = <_>::default();
+        let (ready, bodies, burst) = <_>::default();
         Ok(Self {
             now: 0,
-            attending: None,
-            released: None,
+            polling: None,
+            started: None,
             network: Network::new(scenario),
             stalls: scenario
                 .faults
                 .iter()
                 .map(|it| it.0)
-                .filter(|it| matches!(it, Harm::Stalls(..)))
+                .filter(|it| matches!(it, FaultKind::Stalls(..)))
                 .collect(),
-            names_senders: matches!(scenario.traffic.kind, Kind::AllReduce { .. }),
+            matches_source: matches!(scenario.traffic.kind, Kind::AllReduce { .. }),
             memory: Payloads::new(scenario.verify),
-            stirred,
+            ready,
             hosts,
             bodies,
             software: scenario.software,
@@ -91,10 +91,10 @@ impl Uet {
 
     fn on_arrival(&mut self, frame: Frame) {
         // A stalled NIC has no way to pause the switch, and drops the data that it cannot pass on.
-        let is_stalled = |it: &Harm| matches!(*it, Harm::Stalls(host, from, until) if host == frame.to && (from..until).contains(&self.now));
+        let is_stalled = |it: &FaultKind| matches!(*it, FaultKind::Stalls(host, from, until) if host == frame.to && (from..until).contains(&self.now));
         let room = match self.software {
             _ if !frame.is_control
-                && frame.size > 2 * SHORTEST as u16
+                && frame.size > 2 * MIN_FRAME as u16
                 && self.stalls.iter().any(is_stalled) =>
             {
                 0
@@ -112,17 +112,17 @@ impl Uet {
         self.wake(frame.to, self.now);
     }
 
-    fn on_alarm(&mut self, index: u32) {
+    fn on_timer(&mut self, index: u32) {
         let host = &mut self.hosts[index as usize];
-        if host.alarm != self.now {
+        if host.wake_at != self.now {
             return;
         }
-        (host.alarm, host.socket_bytes) = (Picos::MAX, 0);
+        (host.wake_at, host.socket_bytes) = (Picos::MAX, 0);
         while let Some(frame) = self.hosts[index as usize].socket.pop_front() {
             self.deliver(frame);
         }
         self.hosts[index as usize].core.handle_timeout(self.now / NANOSECOND, &mut self.memory);
-        self.stirred.push(index);
+        self.ready.push(index);
         self.network.discarded.drain(..).for_each(|body| _ = self.bodies.remove(body as usize));
     }
 
@@ -131,7 +131,9 @@ impl Uet {
         let mut arrival = Arrival::new(PeerId(body.from), body.entropy);
         (arrival.marked, arrival.trim) = (frame.marked, frame.trim);
         let bytes = match &body.whole {
-            _ if frame.trim.is_some() => &body.header[..body.header.len().min((SHORTEST - FRAMING) as usize)],
+            _ if frame.trim.is_some() => {
+                &body.header[..body.header.len().min((MIN_FRAME - FRAMING) as usize)]
+            }
             Some(whole) => whole,
             None => {
                 arrival.elided = body.payload_len;
@@ -144,12 +146,12 @@ impl Uet {
             bytes,
             &mut self.memory,
         );
-        if self.stirred.last() != Some(&frame.to) {
-            self.stirred.push(frame.to);
+        if self.ready.last() != Some(&frame.to) {
+            self.ready.push(frame.to);
         }
     }
 
-    /// Sends what the host's link has room for, and sets its alarm. A NIC takes one packet when the
+    /// Sends what the host's link has room for, and sets its wake_at. A NIC takes one packet when the
     /// link is idle, and software queues bursts whenever it runs.
     fn transmit(&mut self, index: u32) {
         if self.next_run(index, self.now) > self.now {
@@ -172,7 +174,7 @@ impl Uet {
                     payload_len: packet.payload.map_or(0, |span| span.len as u32),
                     whole: payload.map(|payload| [&packet.header[..], payload].concat().into()),
                 }) as u32;
-                let (to, size) = (packet.peer.0, (packet.wire_len() as u32 + FRAMING).max(SHORTEST) as u16);
+                let (to, size) = (packet.peer.0, (packet.wire_len() as u32 + FRAMING).max(MIN_FRAME) as u16);
                 let flow =
                     hash(u64::from(index) << 40 | u64::from(to) << 16 | u64::from(packet.entropy)) as u32;
                 let is_control = packet.class == Class::Control;
@@ -197,9 +199,9 @@ impl Uet {
 
     fn wake(&mut self, index: u32, from: Picos) {
         let (at, host) = (self.next_run(index, from), &mut self.hosts[index as usize]);
-        if at < host.alarm {
-            host.alarm = at;
-            self.network.agenda.set(at, Alarm::Host(index));
+        if at < host.wake_at {
+            host.wake_at = at;
+            self.network.events.set_timer(at, Timer::Host(index));
         }
     }
 
@@ -231,47 +233,51 @@ impl Nics for Uet {
             op,
             if is_lazy { message.lazy() } else { message },
         );
-        self.stirred.push(host);
+        self.ready.push(host);
     }
 
     fn recv(&mut self, Post { host, peer, op, tag, span }: Post, placement: Placement) {
         let (core, matching) = (&mut self.hosts[host as usize].core, Matching::tag(tag).any_order());
         // Flows' tags are unique, and naming the sender would keep state for it before it has sent anything.
-        let matching = if self.names_senders { matching.from(PeerId(peer)) } else { matching };
+        let matching = if self.matches_source { matching.from(PeerId(peer)) } else { matching };
         core.recv(self.now / NANOSECOND, op, matching, span, placement, &mut self.memory);
-        self.stirred.push(host);
+        self.ready.push(host);
     }
 }
 
 impl Model for Uet {
-    fn release_at(&mut self, at: Picos, index: u32) {
-        self.network.agenda.set(at, Alarm::Release(index));
+    fn schedule_start(&mut self, at: Picos, index: u32) {
+        self.network.events.set_timer(at, Timer::Start(index));
     }
 
     fn step(&mut self) -> bool {
-        let Some((now, event)) = self.network.agenda.pop() else { return false };
+        let Some((now, event)) = self.network.events.pop() else { return false };
         self.now = now;
         match event {
             Event::Arrival(port, frame) => {
                 self.network.on_arrival(now, port, frame).into_iter().for_each(|it| self.on_arrival(it))
             }
-            Event::Alarm(Alarm::PortFree(port)) => self.stirred.extend(self.network.on_port_free(now, port)),
-            Event::Alarm(Alarm::Host(host)) => self.on_alarm(host),
-            Event::Alarm(Alarm::Release(index)) => self.released = Some(index),
-            Event::Alarm(Alarm::Connection(_)) => unreachable!("the cores keep their own timers"),
+            Event::Timer(Timer::PortFree(port)) => self.ready.extend(self.network.on_port_free(now, port)),
+            Event::Timer(Timer::Host(host)) => self.on_timer(host),
+            Event::Timer(Timer::Start(index)) => self.started = Some(index),
+            Event::Timer(Timer::Connection(_)) => unreachable!("the cores keep their own timers"),
         }
         true
     }
 
     /// A host sends once its program has heard all that it has to tell.
-    fn news(&mut self) -> Option<News> {
-        if let Some(index) = self.released.take() {
-            return Some(News::Release(index));
+    fn poll_event(&mut self) -> Option<HostEvent> {
+        if let Some(index) = self.started.take() {
+            return Some(HostEvent::Start(index));
         }
-        while let Some(host) = self.attending.take().or_else(|| self.stirred.pop()) {
+        while let Some(host) = self.polling.take().or_else(|| self.ready.pop()) {
             if let Some(completion) = self.hosts[host as usize].core.poll_completion() {
-                self.attending = Some(host);
-                return Some(News::Ended(host, completion.op, completion.result.map(drop).map_err(explain)));
+                self.polling = Some(host);
+                return Some(HostEvent::Completion(
+                    host,
+                    completion.op,
+                    completion.result.map(drop).map_err(explain),
+                ));
             }
             self.transmit(host);
         }
@@ -284,11 +290,17 @@ impl Model for Uet {
 
     fn sample(&self) -> Sample {
         let windows = self.hosts.iter().flat_map(|host| host.core.peers()).filter(|peer| peer.rtt.is_some());
-        let (allowance, network) = (trace::summarise(windows.map(|peer| peer.window as f64)), &self.network);
-        Sample { deepest_queue: network.fullest(), allowance, losses: network.losses, ..Sample::default() }
+        let (allowance, network) =
+            (trace::mean_and_min(windows.map(|peer| peer.window as f64)), &self.network);
+        Sample {
+            deepest_queue: network.max_queue_bytes(),
+            allowance,
+            losses: network.losses,
+            ..Sample::default()
+        }
     }
 
-    fn account(&self, report: &mut Report) {
+    fn fill_report(&self, report: &mut Report) {
         report.counters = self.hosts.iter().map(|host| host.core.counters()).sum();
         (report.losses, report.deepest_queue) = (self.network.losses, self.network.deepest_queue);
     }

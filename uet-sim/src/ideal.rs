@@ -4,7 +4,7 @@
 use crate::frame::{Framing, sending_time};
 use crate::topology::Hop;
 use crate::traffic::{Flow, Kind};
-use crate::triggers::{Signals, Trigger};
+use crate::triggers::{Trigger, TriggerCounts};
 use crate::{Picos, Scenario, Topology};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -27,7 +27,7 @@ pub(crate) fn bound(scenario: &Scenario, framing: Framing) -> Picos {
 }
 
 /// A flow alone on the fabric.
-struct Alone {
+struct UnloadedFlow {
     bytes: u64,
     sending: Picos,
     /// From its last bit leaving until it arrives, and from then until the ACK is back.
@@ -35,12 +35,12 @@ struct Alone {
     back: Picos,
 }
 
-fn alone(topology: &Topology, framing: Framing, flow: &Flow) -> Alone {
+fn unloaded(topology: &Topology, framing: Framing, flow: &Flow) -> UnloadedFlow {
     let (bytes, height, mbps) =
         (framing.message(flow.size), topology.height(flow.from, flow.to), topology.tier(0).mbps);
     let packet = bytes.min(framing.full_packet());
     let there = topology.crossing(height, packet) - sending_time(packet, mbps);
-    Alone {
+    UnloadedFlow {
         bytes,
         sending: sending_time(bytes, topology.host_mbps()),
         there,
@@ -49,34 +49,34 @@ fn alone(topology: &Topology, framing: Framing, flow: &Flow) -> Alone {
 }
 
 /// When each flow would start if none ever waited for another's packets. `None` is never.
-pub(crate) fn releases(
+pub(crate) fn start_times(
     topology: &Topology,
     framing: Framing,
     flows: &[Flow],
     triggers: &[Trigger],
 ) -> Vec<Option<Picos>> {
-    let mut releases: Vec<_> = flows.iter().map(|flow| flow.start).collect();
+    let mut start_times: Vec<_> = flows.iter().map(|flow| flow.start).collect();
     let signals_of = |flow: &Flow, start: Picos| {
-        let alone = alone(topology, framing, flow);
-        let arrival = start.saturating_add(alone.sending + alone.there);
-        [(arrival, flow.on_received), (arrival.saturating_add(alone.back), flow.on_sent)]
+        let unloaded = unloaded(topology, framing, flow);
+        let arrival = start.saturating_add(unloaded.sending + unloaded.there);
+        [(arrival, flow.on_received), (arrival.saturating_add(unloaded.back), flow.on_sent)]
             .into_iter()
             .filter(|it| it.1.is_some())
             .map(Reverse)
     };
     let mut due: BinaryHeap<_> =
         flows.iter().filter_map(|flow| Some(signals_of(flow, flow.start?))).flatten().collect();
-    let mut signals = Signals::new(triggers);
+    let mut signals = TriggerCounts::new(triggers);
     while let Some(Reverse((at, trigger))) = due.pop() {
         for &index in signals.signal(trigger) {
-            releases[index as usize] = Some(at);
+            start_times[index as usize] = Some(at);
             due.extend(signals_of(&flows[index as usize], at));
         }
     }
-    releases
+    start_times
 }
 
-/// The latest of any flow alone, and of any bottleneck carrying all that is released from some time on.
+/// The latest of any flow alone, and of any bottleneck carrying all that is started from some time on.
 fn of_flows(
     topology: &Topology,
     degraded: u32,
@@ -84,15 +84,15 @@ fn of_flows(
     flows: &[Flow],
     triggers: &[Trigger],
 ) -> Picos {
-    let releases = releases(topology, framing, flows, triggers).into_iter().zip(flows);
-    let mut latest_first: Vec<_> = releases.filter_map(|(at, flow)| Some((at?, flow))).collect();
+    let start_times = start_times(topology, framing, flows, triggers).into_iter().zip(flows);
+    let mut latest_first: Vec<_> = start_times.filter_map(|(at, flow)| Some((at?, flow))).collect();
     latest_first.sort_by_key(|it| Reverse(it.0));
     // By tier, group of hosts and direction: the rate, the bytes so far, and their least fixed delay.
     let mut bottlenecks = FxHashMap::<_, (u64, u64, Picos)>::default();
     let mut bound = 0;
-    for (release, flow) in latest_first {
-        let Alone { bytes, sending, there, back } = alone(topology, framing, flow);
-        bound = bound.max(release.saturating_add(sending + there + back));
+    for (start, flow) in latest_first {
+        let UnloadedFlow { bytes, sending, there, back } = unloaded(topology, framing, flow);
+        bound = bound.max(start.saturating_add(sending + there + back));
         for tier in 0..topology.height(flow.from, flow.to) {
             for (host, up) in [(flow.from, true), (flow.to, false)] {
                 let (group, links) = (host / topology.group_size(tier), topology.group_links(tier));
@@ -107,7 +107,7 @@ fn of_flows(
                 let (mbps, total, delay) =
                     bottlenecks.entry((tier, group, up)).or_insert_with(|| (rate(), 0, Picos::MAX));
                 (*total, *delay) = (*total + bytes, (*delay).min(there + back));
-                bound = bound.max(release.saturating_add(sending_time(*total, *mbps)).saturating_add(*delay));
+                bound = bound.max(start.saturating_add(sending_time(*total, *mbps)).saturating_add(*delay));
             }
         }
     }

@@ -14,9 +14,8 @@
 
 #![forbid(unsafe_code)]
 
-mod agenda;
-mod dice;
 mod error;
+mod event_queue;
 mod fault;
 mod frame;
 mod hosts;
@@ -28,6 +27,7 @@ mod network;
 mod payloads;
 mod port;
 mod report;
+mod rng;
 mod scenario;
 mod showcase;
 mod simulation;
@@ -53,10 +53,10 @@ type Picos = u64;
 const NANOSECOND: Picos = 1000;
 const MICROSECOND: Picos = 1_000_000;
 /// The latest time that an input may name: 1,000 s.
-const LATEST: Picos = 1_000_000_000 * MICROSECOND;
+const MAX_TIME: Picos = 1_000_000_000 * MICROSECOND;
 
 fn picos(time: std::time::Duration) -> Picos {
-    time.as_nanos().saturating_mul(NANOSECOND.into()).min(LATEST.into()) as Picos
+    time.as_nanos().saturating_mul(NANOSECOND.into()).min(MAX_TIME.into()) as Picos
 }
 
 fn microseconds(time: Picos) -> f64 {

@@ -1,7 +1,7 @@
 //! Both directions of every link of a running fabric, whatever its switches do. Each is known by its sending port.
 
-use crate::dice::{Dice, hash, scale};
-use crate::fault::Harm;
+use crate::fault::FaultKind;
+use crate::rng::{Rng, hash, scale};
 use crate::topology::{Hop, Topology};
 use crate::{Picos, Scenario};
 
@@ -25,10 +25,10 @@ impl Link {
     }
 
     /// Counts a frame that has just been sent. Returns whether it will arrive.
-    pub fn carry(&mut self, now: Picos, size: u16, dice: &mut Dice) -> bool {
+    pub fn carry(&mut self, now: Picos, size: u16, rng: &mut Rng) -> bool {
         self.sent += u64::from(size);
         let chance = u64::from(self.lost_per_million);
-        now < self.dies_at && (chance == 0 || dice.below(MILLION) >= chance)
+        now < self.dies_at && (chance == 0 || rng.below(MILLION) >= chance)
     }
 }
 
@@ -66,33 +66,33 @@ impl Links {
             first_link,
             salt: hash(scenario.seed),
         };
-        scenario.all_faults().for_each(|fault| links.inflict(fault.0));
+        scenario.all_faults().for_each(|fault| links.apply_fault(fault.0));
         links
     }
 
-    fn inflict(&mut self, harm: Harm) {
+    fn apply_fault(&mut self, fault: FaultKind) {
         let (topology, top) = (&self.topology, self.topology.top());
         let core_link = |link: u32| {
             let count = topology.links(top) as u32;
             let up = self.port(link / count, Hop { tier: top, link: link % count, up: true }) as usize;
             up..up + 2
         };
-        let ports = match harm {
-            Harm::LinkDies(link, _) | Harm::LinkLoses(link, _) => core_link(link),
-            Harm::SwitchDies(..) | Harm::PlaneDies(..) => 0..self.all.len(),
-            Harm::Stalls(..) => return,
+        let ports = match fault {
+            FaultKind::LinkDies(link, _) | FaultKind::LinkLoses(link, _) => core_link(link),
+            FaultKind::SwitchDies(..) | FaultKind::PlaneDies(..) => 0..self.all.len(),
+            FaultKind::Stalls(..) => return,
         };
         for link in &mut self.all[ports] {
-            match harm {
-                Harm::LinkLoses(_, chance) => {
+            match fault {
+                FaultKind::LinkLoses(_, chance) => {
                     link.lost_per_million = (chance * MILLION as f64).round() as u32
                 }
-                Harm::SwitchDies(spine, _) if topology.spine(link.plane, link.hop) != Some(spine) => {}
-                Harm::PlaneDies(plane, _) if link.plane != plane => {}
-                Harm::LinkDies(_, at) | Harm::SwitchDies(_, at) | Harm::PlaneDies(_, at) => {
+                FaultKind::SwitchDies(spine, _) if topology.spine(link.plane, link.hop) != Some(spine) => {}
+                FaultKind::PlaneDies(plane, _) if link.plane != plane => {}
+                FaultKind::LinkDies(_, at) | FaultKind::SwitchDies(_, at) | FaultKind::PlaneDies(_, at) => {
                     link.dies_at = link.dies_at.min(at)
                 }
-                Harm::Stalls(..) => {}
+                FaultKind::Stalls(..) => {}
             }
         }
     }

@@ -1,10 +1,10 @@
 //! The switches of a running UET fabric.
 
-use crate::agenda::Agenda;
-use crate::dice::Dice;
+use crate::event_queue::EventQueue;
 use crate::frame::{Frame, Framing, sending_time};
 use crate::links::Links;
-use crate::port::{Casualty, Limits, Queues};
+use crate::port::{Limits, Loss, Queues};
+use crate::rng::Rng;
 use crate::topology::Hop;
 use crate::{Losses, Overflow, Picos, Scenario};
 use uet_core::{Congestion, Trim};
@@ -13,8 +13,8 @@ pub(crate) struct Network {
     pub links: Links,
     /// One for each link.
     ports: Vec<(Queues, Limits)>,
-    dice: Dice,
-    pub agenda: Agenda<Frame>,
+    rng: Rng,
+    pub events: EventQueue<Frame>,
     pub losses: Losses,
     pub deepest_queue: u64,
     /// The bodies of frames that will never arrive.
@@ -46,9 +46,9 @@ fn limits(scenario: &Scenario, hop: Hop) -> Limits {
 
 impl Network {
     pub fn new(scenario: &Scenario) -> Self {
-        let (links, (agenda, losses, discarded)) = (Links::new(scenario), <_>::default());
+        let (links, (events, losses, discarded)) = (Links::new(scenario), <_>::default());
         let ports = links.all.iter().map(|link| (Queues::default(), limits(scenario, link.hop))).collect();
-        Self { links, ports, dice: Dice::new(!scenario.seed), agenda, losses, deepest_queue: 0, discarded }
+        Self { links, ports, rng: Rng::new(!scenario.seed), events, losses, deepest_queue: 0, discarded }
     }
 
     /// The bytes that a host has sent and its links have not, or `None` if they are all idle.
@@ -58,7 +58,7 @@ impl Network {
         nics.filter(|queues| !queues.is_idle()).map(|queues| queues.data_bytes).reduce(|a, b| a + b)
     }
 
-    pub fn fullest(&self) -> u64 {
+    pub fn max_queue_bytes(&self) -> u64 {
         let switches = self.ports.iter().zip(&self.links.all).filter(|(_, link)| !link.is_from_host());
         switches.map(|(port, _)| port.0.data_bytes).max().unwrap_or(0)
     }
@@ -79,9 +79,9 @@ impl Network {
     /// Returns the host that may have room to send, if one may.
     pub fn on_port_free(&mut self, now: Picos, index: u32) -> Option<u32> {
         let ((queues, limits), link) = (&mut self.ports[index as usize], &mut self.links.all[index as usize]);
-        let frame = queues.finish(limits, &mut self.dice)?;
-        if link.carry(now, frame.size, &mut self.dice) {
-            self.agenda.launch(now, link.delay, index, frame);
+        let frame = queues.finish(limits, &mut self.rng)?;
+        if link.carry(now, frame.size, &mut self.rng) {
+            self.events.schedule_arrival(now, link.delay, index, frame);
         } else {
             self.losses.lost += 1;
             self.discarded.push(frame.body);
@@ -93,10 +93,10 @@ impl Network {
 
     fn enqueue(&mut self, now: Picos, index: u32, frame: Frame) {
         let (queues, limits) = &mut self.ports[index as usize];
-        match queues.push(frame, limits, &mut self.dice) {
+        match queues.push(frame, limits, &mut self.rng) {
             None => {}
-            Some(Casualty::Trimmed) => self.losses.trimmed += 1,
-            Some(Casualty::Dropped(frame)) => {
+            Some(Loss::Trimmed) => self.losses.trimmed += 1,
+            Some(Loss::Dropped(frame)) => {
                 self.losses.dropped += 1;
                 self.discarded.push(frame.body);
             }
@@ -108,7 +108,11 @@ impl Network {
 
     fn start(&mut self, now: Picos, index: u32) -> bool {
         let Some(size) = self.ports[index as usize].0.start() else { return false };
-        self.agenda.occupy(now, sending_time(size.into(), self.links.all[index as usize].mbps), index);
+        self.events.schedule_port_free(
+            now,
+            sending_time(size.into(), self.links.all[index as usize].mbps),
+            index,
+        );
         true
     }
 }

@@ -1,6 +1,6 @@
 //! The memory of all hosts. It holds bytes only when results are verified.
 
-use crate::dice::hash;
+use crate::rng::hash;
 use slab::Slab;
 use uet_core::{Memory, Placement, RegionId, Span};
 

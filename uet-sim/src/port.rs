@@ -1,7 +1,7 @@
 //! A switch's output port: control before data, ECN on the way out, and trimming or dropping when full.
 
-use crate::dice::Dice;
-use crate::frame::{Frame, SHORTEST};
+use crate::frame::{Frame, MIN_FRAME};
+use crate::rng::Rng;
 use std::collections::VecDeque;
 use uet_core::Trim;
 
@@ -18,7 +18,7 @@ pub(crate) struct Limits {
 
 /// What became of the frame that there was no room for.
 #[derive(Debug)]
-pub(crate) enum Casualty {
+pub(crate) enum Loss {
     Trimmed,
     Dropped(Frame),
 }
@@ -37,10 +37,10 @@ impl Queues {
         self.sending.is_none()
     }
 
-    pub fn push(&mut self, mut frame: Frame, limits: &Limits, dice: &mut Dice) -> Option<Casualty> {
+    pub fn push(&mut self, mut frame: Frame, limits: &Limits, rng: &mut Rng) -> Option<Loss> {
         if frame.is_control {
             if self.control_bytes + u64::from(frame.size) > 2 * limits.queue {
-                return Some(Casualty::Dropped(frame));
+                return Some(Loss::Dropped(frame));
             }
             self.control_bytes += u64::from(frame.size);
             self.control.push_back(frame);
@@ -54,15 +54,15 @@ impl Queues {
         }
         // A coin chooses between it and the newest, or flows in lockstep would always lose the same race.
         let makes_room = |newest: &&mut Frame| with_it - u64::from(newest.size) <= limits.queue;
-        if let Some(newest) = self.data.back_mut().filter(makes_room).filter(|_| dice.below(2) == 0) {
+        if let Some(newest) = self.data.back_mut().filter(makes_room).filter(|_| rng.below(2) == 0) {
             self.data_bytes = with_it - u64::from(newest.size);
             std::mem::swap(newest, &mut frame);
         }
         if limits.trim.is_none() {
-            return Some(Casualty::Dropped(frame));
+            return Some(Loss::Dropped(frame));
         }
-        let header = Frame { size: SHORTEST as u16, is_control: true, trim: limits.trim, ..frame };
-        self.push(header, limits, dice).or(Some(Casualty::Trimmed))
+        let header = Frame { size: MIN_FRAME as u16, is_control: true, trim: limits.trim, ..frame };
+        self.push(header, limits, rng).or(Some(Loss::Trimmed))
     }
 
     /// Starts on the next frame, and returns its size.
@@ -72,13 +72,13 @@ impl Queues {
     }
 
     /// The frame that has just been sent, marked according to what it leaves behind.
-    pub fn finish(&mut self, limits: &Limits, dice: &mut Dice) -> Option<Frame> {
+    pub fn finish(&mut self, limits: &Limits, rng: &mut Rng) -> Option<Frame> {
         let mut frame = self.sending.take()?;
         *if frame.is_control { &mut self.control_bytes } else { &mut self.data_bytes } -=
             u64::from(frame.size);
         if let Some((never, always)) = limits.marking.filter(|it| !frame.is_control && self.data_bytes > it.0)
         {
-            frame.marked |= dice.below(always - never) < self.data_bytes - never;
+            frame.marked |= rng.below(always - never) < self.data_bytes - never;
         }
         Some(frame)
     }
@@ -94,9 +94,9 @@ mod tests {
     #[test]
     fn overflow_is_trimmed_and_overtakes_and_marks_follow_the_queue_behind() {
         let limits = Limits { queue: 4000, marking: Some((1000, 2000)), trim: Some(Trim::Fabric) };
-        let (mut queues, dice) = (Queues::default(), &mut Dice::new(0));
-        assert_eq!((0..5).filter_map(|_| queues.push(DATA, &limits, dice)).count(), 1);
-        let sent: Vec<_> = std::iter::from_fn(|| queues.start().and_then(|_| queues.finish(&limits, dice)))
+        let (mut queues, rng) = (Queues::default(), &mut Rng::new(0));
+        assert_eq!((0..5).filter_map(|_| queues.push(DATA, &limits, rng)).count(), 1);
+        let sent: Vec<_> = std::iter::from_fn(|| queues.start().and_then(|_| queues.finish(&limits, rng)))
             .map(|it| (it.size, it.marked))
             .collect();
         assert_eq!(sent, [(84, false), (1000, true), (1000, true), (1000, false), (1000, false)]);
@@ -105,8 +105,8 @@ mod tests {
     #[test]
     fn without_trimming_the_arrival_or_the_newest_is_dropped() {
         let limits = Limits { queue: 1000, marking: None, trim: None };
-        let (mut queues, dice) = (Queues::default(), &mut Dice::new(0));
-        let dropped_itself = |&body: &u32| matches!(queues.push(Frame { body, ..DATA }, &limits, dice), Some(Casualty::Dropped(it)) if it.body == body);
+        let (mut queues, rng) = (Queues::default(), &mut Rng::new(0));
+        let dropped_itself = |&body: &u32| matches!(queues.push(Frame { body, ..DATA }, &limits, rng), Some(Loss::Dropped(it)) if it.body == body);
         assert!((400..600).contains(&(0..1000).filter(dropped_itself).count()));
     }
 }

@@ -65,14 +65,14 @@ impl Report {
 
 /// The flows that have ended so far.
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct FlowStats {
     pub finishes: Vec<Picos>,
     pub bystander: Option<Picos>,
     pub first_failure: Option<String>,
     failed: usize,
 }
 
-impl Tally {
+impl FlowStats {
     pub fn ended(&self) -> usize {
         self.finishes.len() + self.failed
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use uet_core::{Config, Congestion, Spraying};
 
 /// The most payload that a verified run may hold.
-const MOST_VERIFIED: u64 = 2 << 30;
+const MAX_VERIFIED: u64 = 2 << 30;
 
 /// What a switch does with a packet that its queue has no room for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,13 +121,13 @@ impl Scenario {
                 self.traffic.hosts
             ));
         }
-        let (most, things) = if self.topology.top() == 1 {
+        let (max, things) = if self.topology.top() == 1 {
             (self.topology.pod_switches(), "spines")
         } else {
             (links / self.topology.planes, "core links")
         };
-        if self.degraded_links > most {
-            return refuse(format!("{} {things} cannot be degraded: there are {most}", self.degraded_links));
+        if self.degraded_links > max {
+            return refuse(format!("{} {things} cannot be degraded: there are {max}", self.degraded_links));
         }
         self.all_faults().try_for_each(|fault| fault.check(&self.topology))?;
         if self.software.is_some_and(|it| {
@@ -139,9 +139,9 @@ impl Scenario {
             Kind::Flows { flows, .. } => flows.iter().map(|flow| 2 * flow.size).sum(),
             Kind::AllReduce { ranks, size, .. } => ranks.len() as u64 * size,
         };
-        if self.verify && held > MOST_VERIFIED {
+        if self.verify && held > MAX_VERIFIED {
             return refuse(format!(
-                "verifying would hold {held} bytes, above the limit of {MOST_VERIFIED}: use less traffic"
+                "verifying would hold {held} bytes, above the limit of {MAX_VERIFIED}: use less traffic"
             ));
         }
         Ok(())

@@ -5,7 +5,7 @@ use crate::hosts::Uet;
 use crate::links::Links;
 use crate::lossless::Lossless;
 use crate::payloads::Payloads;
-use crate::report::Tally;
+use crate::report::FlowStats;
 use crate::trace::Tracer;
 use crate::{Fabric, Picos, Report, Sample, Scenario, ideal, microseconds, workload};
 use uet_core::{OpId, Placement, Span};
@@ -32,24 +32,24 @@ pub(crate) trait Nics {
 }
 
 /// What workloads must hear of.
-pub(crate) enum News {
-    Release(u32),
+pub(crate) enum HostEvent {
+    Start(u32),
     /// An operation of this host.
-    Ended(u32, OpId, std::result::Result<(), String>),
+    Completion(u32, OpId, std::result::Result<(), String>),
 }
 
 /// A kind of fabric, with its NICs.
 pub(crate) trait Model: Nics {
-    fn release_at(&mut self, at: Picos, index: u32);
+    fn schedule_start(&mut self, at: Picos, index: u32);
     /// Takes the next event. Returns false if there is none.
     fn step(&mut self) -> bool;
     /// Call it after each step until there is no more.
-    fn news(&mut self) -> Option<News>;
+    fn poll_event(&mut self) -> Option<HostEvent>;
     fn links(&self) -> &Links;
     /// The parts that its links do not tell.
     fn sample(&self) -> Sample;
     /// Fills in the counters, the losses and the deepest queue.
-    fn account(&self, report: &mut Report);
+    fn fill_report(&self, report: &mut Report);
 }
 
 pub(crate) fn run(scenario: &Scenario, progress: impl FnMut(f64)) -> Result<Report> {
@@ -60,33 +60,35 @@ pub(crate) fn run(scenario: &Scenario, progress: impl FnMut(f64)) -> Result<Repo
 }
 
 fn drive(mut model: impl Model, scenario: &Scenario, mut progress: impl FnMut(f64)) -> Report {
-    let mut workload = workload::begin(scenario, |at, index| model.release_at(at, index));
-    let (framing, mut tally, mut report) = (scenario.framing(), Tally::default(), Report::default());
+    let mut workload = workload::begin(scenario, |at, index| model.schedule_start(at, index));
+    let (framing, mut stats, mut report) = (scenario.framing(), FlowStats::default(), Report::default());
     let (packets, ideal, mut events) =
         (scenario.traffic.packets(framing), ideal::bound(scenario, framing), 0u64);
     let mut tracer = Tracer::new(scenario.trace, ideal);
-    while tally.ended() < scenario.traffic.flows() && model.step() {
+    while stats.ended() < scenario.traffic.flows() && model.step() {
         while model.now() >= tracer.due {
             tracer.record(model.sample(), model.links());
         }
-        while let Some(news) = model.news() {
-            match news {
-                News::Release(index) => workload.release(index, &mut model, &mut tally),
-                News::Ended(host, op, result) => workload.on_end(host, op, result, &mut model, &mut tally),
+        while let Some(event) = model.poll_event() {
+            match event {
+                HostEvent::Start(index) => workload.start(index, &mut model, &mut stats),
+                HostEvent::Completion(host, op, result) => {
+                    workload.on_completion(host, op, result, &mut model, &mut stats)
+                }
             }
         }
         events += 1;
         if events.is_multiple_of(EVENTS_PER_PROGRESS) {
-            model.account(&mut report);
+            model.fill_report(&mut report);
             progress((report.counters.data_packets as f64 / packets as f64).min(1.0));
         }
     }
-    model.account(&mut report);
+    model.fill_report(&mut report);
     Report {
         flows: scenario.traffic.flows(),
-        finish_us: tally.finishes.iter().copied().map(microseconds).collect(),
-        bystander_us: tally.bystander.map(microseconds),
-        failure: tally.first_failure,
+        finish_us: stats.finishes.iter().copied().map(microseconds).collect(),
+        bystander_us: stats.bystander.map(microseconds),
+        failure: stats.first_failure,
         ideal_us: microseconds(ideal),
         base_rtt_us: microseconds(scenario.topology.base_rtt(framing)),
         trace: tracer.finish(),

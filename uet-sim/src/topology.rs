@@ -217,7 +217,7 @@ impl Topology {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::dice::{hash, scale};
+    use crate::rng::{hash, scale};
     use std::collections::HashSet;
 
     fn path(topology: &Topology, from: u32, to: u32, flow: u64) -> Vec<(u8, u32, bool)> {

@@ -3,9 +3,9 @@
 use crate::links::Links;
 use crate::{Losses, Picos, microseconds};
 
-const MOST_SAMPLES: usize = 200;
+const MAX_SAMPLES: usize = 200;
 /// More spines than this are shown in groups.
-const MOST_SPINES: u32 = 64;
+const MAX_SPINES: u32 = 64;
 
 /// One stretch of a run.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -29,7 +29,7 @@ pub struct Sample {
 }
 
 /// The mean and the least.
-pub(crate) fn summarise(values: impl Iterator<Item = f64>) -> Option<[f64; 2]> {
+pub(crate) fn mean_and_min(values: impl Iterator<Item = f64>) -> Option<[f64; 2]> {
     let (sum, least, count) =
         values.fold((0.0, f64::MAX, 0.0), |all, it| (all.0 + it, it.min(all.1), all.2 + 1.0));
     (count > 0.0).then(|| [sum / count, least])
@@ -51,11 +51,11 @@ impl Tracer {
 
     pub fn record(&mut self, mut sample: Sample, links: &Links) {
         let (topology, spines) = (&links.topology, links.topology.spines());
-        let mut busy = vec![(0.0, 0.0); spines.min(MOST_SPINES) as usize];
+        let mut busy = vec![(0.0, 0.0); spines.min(MAX_SPINES) as usize];
         for link in &links.all {
             if let Some(spine) = topology.spine(link.plane, link.hop).filter(|_| link.hop.up) {
                 let (time, count) = &mut busy
-                    [(u64::from(spine) * u64::from(spines.min(MOST_SPINES)) / u64::from(spines)) as usize];
+                    [(u64::from(spine) * u64::from(spines.min(MAX_SPINES)) / u64::from(spines)) as usize];
                 (*time, *count) = (*time + 8.0 * link.sent as f64 / link.mbps as f64, *count + 1.0);
             } else if link.hop.tier == 0 && !link.hop.up {
                 sample.delivered_gbps += 8.0 * link.sent as f64;
@@ -64,7 +64,7 @@ impl Tracer {
         (sample.until_us, sample.spine_use) =
             (microseconds(self.due), busy.iter().map(|(time, count)| time / count).collect());
         self.samples.push(sample);
-        if self.samples.len() == MOST_SAMPLES {
+        if self.samples.len() == MAX_SAMPLES {
             self.samples = self.samples.drain(..).skip(1).step_by(2).collect();
             self.interval *= 2;
         }

@@ -1,14 +1,14 @@
 //! What the hosts are asked to do.
 
-use crate::dice::Dice;
 use crate::error::{Error, Result};
 use crate::frame::Framing;
+use crate::rng::Rng;
 use crate::triggers::Trigger;
 use crate::{Picos, Topology};
 use uet_collective::MAX_RANKS;
 
 pub(crate) const MAX_FLOWS: u64 = 1 << 20;
-pub(crate) const LARGEST_FLOW: u64 = u32::MAX as u64;
+pub(crate) const MAX_FLOW_BYTES: u64 = u32::MAX as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Flow {
@@ -71,7 +71,7 @@ impl Traffic {
     /// A pattern among `ranks` of the fabric's hosts, which `seed` places at random.
     pub fn pattern(pattern: Pattern, ranks: u32, size: u64, topology: &Topology, seed: u64) -> Result<Self> {
         let mut placed: Vec<u32> = (0..topology.hosts).collect();
-        Dice::new(seed).shuffle(&mut placed);
+        Rng::new(seed).shuffle(&mut placed);
         Self::check(pattern, (ranks, 1), size, topology.hosts)?;
         placed.truncate(ranks as usize);
         Ok(Self::among(pattern, placed, ranks as usize, size, topology))
@@ -98,17 +98,17 @@ impl Traffic {
     }
 
     fn check(pattern: Pattern, (ranks, groups): (u32, u32), size: u64, room: u32) -> Result<()> {
-        let most = match pattern {
+        let max = match pattern {
             Pattern::AllReduce => MAX_RANKS,
             Pattern::AllToAll => (MAX_FLOWS / u64::from(groups)).isqrt() as u32,
             _ => u32::MAX,
         }
         .min(room);
-        if !(2..=most).contains(&ranks) {
-            return Err(Error::new(format!("this pattern takes from 2 to {most} hosts here, not {ranks}")));
+        if !(2..=max).contains(&ranks) {
+            return Err(Error::new(format!("this pattern takes from 2 to {max} hosts here, not {ranks}")));
         }
-        if size > LARGEST_FLOW {
-            return Err(Error::new(format!("a size of {size} bytes is above the limit of {LARGEST_FLOW}")));
+        if size > MAX_FLOW_BYTES {
+            return Err(Error::new(format!("a size of {size} bytes is above the limit of {MAX_FLOW_BYTES}")));
         }
         Ok(())
     }

@@ -5,9 +5,9 @@ use std::fmt::Write;
 use std::time::Duration;
 use uet_sim::{Fault, Overflow, Pattern, Scenario, Software, Topology, Traffic};
 
-type Twist = fn(&mut Scenario);
+type Variation = fn(&mut Scenario);
 
-const CASES: [(&str, Pattern, u32, u64, Twist); 11] = [
+const CASES: [(&str, Pattern, u32, u64, Variation); 11] = [
     ("permutation", Pattern::Permutation, 54, 1 << 20, |_| {}),
     ("permutation, oblivious", Pattern::Permutation, 54, 1 << 20, |it| {
         it.spraying = "oblivious".parse().unwrap()
@@ -41,13 +41,13 @@ fn leaf_spine() -> Topology {
 fn the_results_are_those_on_record() {
     let mut table =
         format!("{:26}{:6}{:>12}{:>12}{:>9}\n", "scenario", "cc", "last/ideal", "first/last", "resent");
-    for (name, pattern, ranks, size, twist) in CASES {
+    for (name, pattern, ranks, size, vary) in CASES {
         for cc in ["both", "nscc", "rccc"] {
             let topology = Topology::fat_tree(ranks).unwrap();
             let traffic = Traffic::pattern(pattern, ranks, size, &topology, 1).unwrap();
             let mut scenario = Scenario::new(topology, traffic);
             scenario.congestion = cc.parse().unwrap();
-            twist(&mut scenario);
+            vary(&mut scenario);
             let report = scenario.run(|_| {}).unwrap();
             assert_eq!(report.completed(), report.flows, "{name}, {cc}");
             let [first, last] = [0.0, 1.0].map(|part| report.quantile_us(part).unwrap());

@@ -3,9 +3,9 @@
 use super::{Line, Settings, decode, lines};
 use crate::error::{Error, Result};
 use crate::frame::Framing;
-use crate::traffic::{Flow, Kind, LARGEST_FLOW, MAX_FLOWS};
-use crate::triggers::{Firing, Trigger};
-use crate::{LATEST, MICROSECOND, Topology, Traffic, ideal};
+use crate::traffic::{Flow, Kind, MAX_FLOW_BYTES, MAX_FLOWS};
+use crate::triggers::{Trigger, TriggerKind};
+use crate::{MAX_TIME, MICROSECOND, Topology, Traffic, ideal};
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 
@@ -20,10 +20,10 @@ const FLOW_KEYWORDS: [&str; 8] =
     ["size", "start", "trigger", "id", "send_done_trigger", "recv_done_trigger", "prio", "msg"];
 
 /// A trigger, from its first mention on.
-struct Mention {
+struct TriggerEntry {
     id: u64,
     line: usize,
-    firing: Option<Firing>,
+    kind: Option<TriggerKind>,
     waiting: Vec<u32>,
 }
 
@@ -33,7 +33,7 @@ struct Reader<'a> {
     flow_lines: Vec<usize>,
     /// The line of each flow id.
     ids: FxHashMap<u64, usize>,
-    mentions: Vec<Mention>,
+    triggers: Vec<TriggerEntry>,
     trigger_indices: FxHashMap<u64, u32>,
     dead_links: Vec<u32>,
 }
@@ -42,8 +42,8 @@ impl Traffic {
     /// Reads the contents of one of htsim's `.cm` files.
     pub fn parse(bytes: &[u8], topology: &Topology) -> Result<Self> {
         let (text, mut header) = (decode(bytes), Settings::new(HEADER));
-        let (flows, flow_lines, ids, mentions, trigger_indices, dead_links) = <_>::default();
-        let mut reader = Reader { topology, flows, flow_lines, ids, mentions, trigger_indices, dead_links };
+        let (flows, flow_lines, ids, triggers, trigger_indices, dead_links) = <_>::default();
+        let mut reader = Reader { topology, flows, flow_lines, ids, triggers, trigger_indices, dead_links };
         for mut line in lines(&text) {
             if let Some((from, rest)) = line.rest.split_once("->") {
                 reader.flow(Line { rest: from.trim(), ..line }, Line { rest: rest.trim(), ..line })?;
@@ -68,14 +68,14 @@ impl Traffic {
             }
         }
         header.require("Nodes", 1).and(header.require("Connections", 1))?;
-        let triggers = reader.mentions.iter().filter(|it| it.firing.is_some()).count();
+        let triggers = reader.triggers.iter().filter(|it| it.kind.is_some()).count();
         for (name, found) in [
             ("Connections", reader.flows.len()),
             ("Triggers", triggers),
             ("Failures", reader.dead_links.len()),
         ] {
             if let Some(stated) = header.get(name).filter(|&stated| stated != found as u64) {
-                return Err(header.blame(
+                return Err(header.error_at(
                     name,
                     1,
                     format!("{name} is {stated}, but the file has {found}: is it cut short?"),
@@ -107,9 +107,9 @@ impl Reader<'_> {
                 .position(|&it| it == keyword)
                 .ok_or_else(|| line.unknown(keyword, &FLOW_KEYWORDS.join(", ")))?;
             let value = match keyword {
-                "size" => line.number(keyword, 0..=LARGEST_FLOW),
+                "size" => line.number(keyword, 0..=MAX_FLOW_BYTES),
                 // As in htsim, a fraction is cut off.
-                "start" => line.rounded("start, in microseconds,", 0..=LATEST / MICROSECOND, f64::floor),
+                "start" => line.rounded("start, in microseconds,", 0..=MAX_TIME / MICROSECOND, f64::floor),
                 _ => line.number(keyword, ANY),
             }?;
             if values[index].replace(value).is_some() {
@@ -125,10 +125,10 @@ impl Reader<'_> {
             return Err(line.error(format!("the flow on line {first} has the same id")));
         }
         let [trigger, on_sent, on_received] =
-            [trigger, on_sent, on_received].map(|id| Some(self.mention(id?, &line)));
+            [trigger, on_sent, on_received].map(|id| Some(self.trigger_index(id?, &line)));
         trigger
             .into_iter()
-            .for_each(|index| self.mentions[index as usize].waiting.push(self.flows.len() as u32));
+            .for_each(|index| self.triggers[index as usize].waiting.push(self.flows.len() as u32));
         self.flows.push(Flow {
             from,
             to,
@@ -141,10 +141,10 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn mention(&mut self, id: u64, line: &Line) -> u32 {
+    fn trigger_index(&mut self, id: u64, line: &Line) -> u32 {
         *self.trigger_indices.entry(id).or_insert_with(|| {
-            self.mentions.push(Mention { id, line: line.number, firing: None, waiting: Vec::new() });
-            self.mentions.len() as u32 - 1
+            self.triggers.push(TriggerEntry { id, line: line.number, kind: None, waiting: Vec::new() });
+            self.triggers.len() as u32 - 1
         })
     }
 
@@ -158,18 +158,18 @@ impl Reader<'_> {
                 _ => return Err(line.unknown(word, "id, and one of oneshot, multishot and barrier count")),
             }
         }
-        let (id, firing) = match (id, kind, count) {
-            (Some(id), Some("oneshot"), None) => (id, Firing::After(1)),
-            (Some(id), Some("multishot"), None) => (id, Firing::OneByOne),
-            (Some(id), Some("barrier"), Some(count)) => (id, Firing::After(count)),
+        let (id, kind) = match (id, kind, count) {
+            (Some(id), Some("oneshot"), None) => (id, TriggerKind::After(1)),
+            (Some(id), Some("multishot"), None) => (id, TriggerKind::OneByOne),
+            (Some(id), Some("barrier"), Some(count)) => (id, TriggerKind::After(count)),
             _ => {
                 return Err(
                     line.error("write 'trigger id K' and then oneshot, multishot or 'barrier count C'")
                 );
             }
         };
-        let index = self.mention(id, &line);
-        match self.mentions[index as usize].firing.replace(firing) {
+        let index = self.trigger_index(id, &line);
+        match self.triggers[index as usize].kind.replace(kind) {
             Some(_) => Err(line.error(format!("trigger {id} is defined twice"))),
             None => Ok(()),
         }
@@ -194,18 +194,19 @@ impl Reader<'_> {
     }
 
     fn finish(self) -> Result<Traffic> {
-        let trigger = |it: &Mention| match it.firing {
-            Some(firing) => Ok(Trigger { firing, waiting: it.waiting.clone() }),
+        let trigger = |it: &TriggerEntry| match it.kind {
+            Some(kind) => Ok(Trigger { kind, waiting: it.waiting.clone() }),
             None => Err(Error::at(
                 it.line,
                 format!("trigger {0} is not defined: add 'trigger id {0} oneshot'", it.id),
             )),
         };
-        let triggers = self.mentions.iter().map(trigger).collect::<Result<Vec<_>>>()?;
-        let releases = ideal::releases(self.topology, Framing::new(<_>::default()), &self.flows, &triggers);
-        if let Some(stuck) = releases.iter().position(Option::is_none) {
+        let triggers = self.triggers.iter().map(trigger).collect::<Result<Vec<_>>>()?;
+        let start_times =
+            ideal::start_times(self.topology, Framing::new(<_>::default()), &self.flows, &triggers);
+        if let Some(stuck) = start_times.iter().position(Option::is_none) {
             let id =
-                self.mentions.iter().find(|it| it.waiting.contains(&(stuck as u32))).map_or(0, |it| it.id);
+                self.triggers.iter().find(|it| it.waiting.contains(&(stuck as u32))).map_or(0, |it| it.id);
             let cause =
                 format!("trigger {id} can never start this flow: too few flows that do start signal it");
             return Err(Error::at(self.flow_lines[stuck], cause));

@@ -122,7 +122,7 @@ impl Settings {
     }
 
     /// An error on the line that gave `name`, or else on line `otherwise`.
-    fn blame(&self, name: &str, otherwise: usize, cause: String) -> Error {
+    fn error_at(&self, name: &str, otherwise: usize, cause: String) -> Error {
         Error::at(self.index(name).and_then(|index| self.given[index]).map_or(otherwise, |it| it.1), cause)
     }
 

@@ -34,7 +34,7 @@ impl Topology {
             if count == 2 { header.get("Podsize").unwrap_or(hosts) } else { header.require("Podsize", 1)? };
         if !hosts.is_multiple_of(pod_size) || (count == 2 && pod_size != hosts) {
             let rule = if count == 2 { "equal" } else { "divide" };
-            return Err(header.blame(
+            return Err(header.error_at(
                 "Podsize",
                 1,
                 format!("with {count} tiers, Podsize ({pod_size}) must {rule} Nodes ({hosts})"),
@@ -45,7 +45,7 @@ impl Topology {
         }
         let block = |tier: usize| {
             blocks[tier].as_ref().ok_or_else(|| {
-                header.blame(
+                header.error_at(
                     "Tiers",
                     1,
                     format!("there are {count} tiers, but no block starts with 'Tier {tier}'"),
@@ -55,7 +55,7 @@ impl Topology {
         let blocks = (0..count).map(block).collect::<Result<Vec<_>>>()?;
         let rack_size = blocks[0].0.require("Radix_Down", blocks[0].1)?;
         if !pod_size.is_multiple_of(rack_size) {
-            return Err(blocks[0].0.blame(
+            return Err(blocks[0].0.error_at(
                 "Radix_Down",
                 1,
                 format!("Radix_Down ({rack_size}) must divide Podsize ({pod_size})"),
@@ -96,7 +96,7 @@ fn tier((settings, start): &Block, lower: Option<&Block>, below: u64) -> Result<
         (settings.require("Downlink_speed_Gbps", *start)?, settings.get("Bundle").unwrap_or(1));
     let uplinks = lower.map_or(Ok(1), |(lower, start)| lower.require("Radix_Up", *start))?;
     if uplinks == 0 || !uplinks.is_multiple_of(bundle) {
-        return Err(settings.blame("Bundle", *start, format!("the {uplinks} uplinks from below (Radix_Up) must be a multiple of this tier's Bundle ({bundle}), and not 0")));
+        return Err(settings.error_at("Bundle", *start, format!("the {uplinks} uplinks from below (Radix_Up) must be a multiple of this tier's Bundle ({bundle}), and not 0")));
     }
     let down = settings.require("Radix_Down", *start)?;
     if down != below * bundle {
@@ -104,7 +104,7 @@ fn tier((settings, start): &Block, lower: Option<&Block>, below: u64) -> Result<
             "Radix_Down is {down}, but {below} switches below with a Bundle of {bundle} need {}",
             below * bundle
         );
-        return Err(settings.blame("Radix_Down", *start, cause));
+        return Err(settings.error_at("Radix_Down", *start, cause));
     }
     if let Some((lower, start)) = lower {
         let capacity = lower.require("Radix_Down", *start)? * lower.require("Downlink_speed_Gbps", *start)?;
@@ -115,7 +115,7 @@ fn tier((settings, start): &Block, lower: Option<&Block>, below: u64) -> Result<
                 "Oversubscribed is {stated}, but the tier has {capacity} Gb/s down and {} up",
                 uplinks * gbps
             );
-            return Err(lower.blame("Oversubscribed", *start, cause));
+            return Err(lower.error_at("Oversubscribed", *start, cause));
         }
     }
     Ok(Tier {

@@ -1,6 +1,6 @@
 //! Both ends of one reliable connection, which repairs by going back.
 
-use super::dcqcn::Reaction;
+use super::dcqcn::ReactionPoint;
 use crate::Picos;
 use crate::frame::PAYLOAD;
 use std::collections::{BTreeSet, VecDeque};
@@ -16,20 +16,20 @@ struct Segment {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Answer {
+pub(super) enum Response {
     Ack(u64),
-    GoBack(u64),
+    Nak(u64),
 }
 
 #[derive(Default)]
 pub(super) struct Connection {
     pub ends: (u32, u32),
     pub plane: u32,
-    pub reaction: Reaction,
+    pub reaction: ReactionPoint,
     /// Its rate lets it send from then on.
-    pub next_turn: Picos,
-    pub is_in_line: bool,
-    pub last_notification: Option<Picos>,
+    pub next_send_at: Picos,
+    pub is_queued: bool,
+    pub last_cnp: Option<Picos>,
     /// What was acknowledged when its timer was set, if it is.
     pub timer: Option<u64>,
     pub retries: u32,
@@ -42,7 +42,7 @@ pub(super) struct Connection {
     end: u64,
     expected: u64,
     early: BTreeSet<u64>,
-    has_complained: bool,
+    has_sent_nak: bool,
 }
 
 impl Connection {
@@ -64,7 +64,7 @@ impl Connection {
     }
 
     /// The next packet's number and payload, and whether it has been sent before.
-    pub fn cut(&mut self) -> (u64, u64, bool) {
+    pub fn next_packet(&mut self) -> (u64, u64, bool) {
         let (number, segment) =
             (self.next, &self.segments[self.segments.partition_point(|it| it.end <= self.next)]);
         let full = u64::from(PAYLOAD);
@@ -84,18 +84,18 @@ impl Connection {
         number: u64,
         any_order: bool,
         mut arrived: impl FnMut(usize),
-    ) -> Option<Answer> {
+    ) -> Option<Response> {
         let before = (self.expected, self.delivered);
         if number < self.expected {
-            return Some(Answer::Ack(self.expected));
+            return Some(Response::Ack(self.expected));
         } else if number > self.expected && !any_order {
-            return (!std::mem::replace(&mut self.has_complained, true))
-                .then_some(Answer::GoBack(self.expected));
+            return (!std::mem::replace(&mut self.has_sent_nak, true))
+                .then_some(Response::Nak(self.expected));
         } else if number > self.expected {
             self.early.insert(number);
             return None;
         }
-        (self.expected, self.has_complained) = (number + 1, false);
+        (self.expected, self.has_sent_nak) = (number + 1, false);
         while self.early.remove(&self.expected) {
             self.expected += 1;
         }
@@ -104,7 +104,7 @@ impl Connection {
             self.delivered += 1;
         }
         (before.1 < self.delivered || before.0 / ACK_EVERY < self.expected / ACK_EVERY)
-            .then_some(Answer::Ack(self.expected))
+            .then_some(Response::Ack(self.expected))
     }
 
     /// `done` hears of each segment that the sender now knows to have arrived.
@@ -138,14 +138,14 @@ mod tests {
         let (mut connection, mut whole) = (Connection::default(), Vec::new());
         connection.push(7, 10_000);
         assert_eq!(
-            [(); 3].map(|()| connection.cut()),
+            [(); 3].map(|()| connection.next_packet()),
             [(0, 4096, false), (1, 4096, false), (2, 1808, false)]
         );
         let answers = [1, 2].map(|number| connection.on_data(number, false, |_| panic!()));
-        assert_eq!(answers, [Some(Answer::GoBack(0)), None]);
+        assert_eq!(answers, [Some(Response::Nak(0)), None]);
         connection.go_back();
-        assert_eq!(connection.cut(), (0, 4096, true));
+        assert_eq!(connection.next_packet(), (0, 4096, true));
         let answers = [2, 0, 1].map(|number| connection.on_data(number, true, |message| whole.push(message)));
-        assert_eq!((answers, whole), ([None, None, Some(Answer::Ack(3))], vec![7]));
+        assert_eq!((answers, whole), ([None, None, Some(Response::Ack(3))], vec![7]));
     }
 }

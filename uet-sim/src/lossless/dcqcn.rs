@@ -38,10 +38,10 @@ const GAIN: f64 = 1.0 / 256.0;
 /// Parts of the line rate: 20 Mb/s, 200 Mb/s and 1 Gb/s at 100 Gb/s.
 const ADDITIVE: f64 = 0.0002;
 const HYPER: f64 = 0.002;
-const LEAST: f64 = 0.01;
+const MIN_RATE: f64 = 0.01;
 
 /// Rates are parts of the line rate.
-pub(super) struct Reaction {
+pub(super) struct ReactionPoint {
     pub rate: f64,
     target: f64,
     alpha: f64,
@@ -51,15 +51,15 @@ pub(super) struct Reaction {
     clocks: Option<(Picos, Picos)>,
 }
 
-impl Default for Reaction {
+impl Default for ReactionPoint {
     fn default() -> Self {
         Self { rate: 1.0, target: 1.0, alpha: 1.0, stage: 0, clocks: None }
     }
 }
 
-impl Reaction {
+impl ReactionPoint {
     /// The receiver spaces them by `Timers::decrease`.
-    pub fn on_notification(&mut self, now: Picos, timers: Timers) {
+    pub fn on_cnp(&mut self, now: Picos, timers: Timers) {
         self.advance(now, timers);
         let quiet = self.clocks.map_or(0, |(since, _)| ((now - since) / timers.alpha).max(1));
         if quiet > 0 {
@@ -70,7 +70,7 @@ impl Reaction {
             self.target = self.rate;
         }
         (self.rate, self.stage, self.clocks) =
-            ((self.rate * (1.0 - self.alpha / 2.0)).max(LEAST), 0, Some((now, now)));
+            ((self.rate * (1.0 - self.alpha / 2.0)).max(MIN_RATE), 0, Some((now, now)));
     }
 
     pub fn advance(&mut self, now: Picos, timers: Timers) {
@@ -91,12 +91,12 @@ mod tests {
 
     #[test]
     fn it_halves_at_first_recovers_towards_its_target_and_cuts_less_after_quiet() {
-        let (mut reaction, timers) = (Reaction::default(), Dcqcn::Vendor.timers().unwrap());
-        reaction.on_notification(0, timers);
+        let (mut reaction, timers) = (ReactionPoint::default(), Dcqcn::Vendor.timers().unwrap());
+        reaction.on_cnp(0, timers);
         assert_eq!(reaction.rate, 0.5);
         reaction.advance(600 * MICROSECOND, timers);
         assert_eq!(reaction.rate, 0.875);
-        reaction.on_notification(600 * MICROSECOND, timers);
+        reaction.on_cnp(600 * MICROSECOND, timers);
         assert!((0.83..0.84).contains(&reaction.rate) && reaction.target == 0.875, "{}", reaction.rate);
     }
 }

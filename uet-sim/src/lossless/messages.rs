@@ -1,7 +1,7 @@
 //! Messages that are striped over connections, and meeting their receives.
 
 use crate::payloads::Payloads;
-use crate::simulation::{News, Post};
+use crate::simulation::{HostEvent, Post};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use std::collections::VecDeque;
@@ -23,7 +23,7 @@ enum Waiting {
 /// RDMA needs a receive's address first. That exchange is free here, as is waiting for it.
 pub(super) struct Messages {
     pub memory: Payloads,
-    pub news: VecDeque<News>,
+    pub host_events: VecDeque<HostEvent>,
     messages: Slab<Message>,
     /// By sender, receiver and tag.
     waiting: FxHashMap<(u32, u32, u64), Waiting>,
@@ -31,7 +31,7 @@ pub(super) struct Messages {
 
 impl Messages {
     pub fn new(memory: Payloads) -> Self {
-        Self { memory, news: VecDeque::new(), messages: Slab::new(), waiting: FxHashMap::default() }
+        Self { memory, host_events: VecDeque::new(), messages: Slab::new(), waiting: FxHashMap::default() }
     }
 
     pub fn add(&mut self, post: Post, segments: u32) -> usize {
@@ -70,14 +70,14 @@ impl Messages {
 
     fn place(&mut self, data: Span, receive: Post, placement: Placement) {
         self.memory.transfer(data, receive.span.part(0, data.len), placement);
-        self.news.push_back(News::Ended(receive.host, receive.op, Ok(())));
+        self.host_events.push_back(HostEvent::Completion(receive.host, receive.op, Ok(())));
     }
 
     /// The sender has heard the last of a segment.
-    pub fn on_settled(&mut self, key: usize, is_good: bool) {
+    pub fn on_segment_ended(&mut self, key: usize, is_acked: bool) {
         let message = &mut self.messages[key];
         (message.unacknowledged, message.has_failed) =
-            (message.unacknowledged - 1, message.has_failed || !is_good);
+            (message.unacknowledged - 1, message.has_failed || !is_acked);
         if message.unacknowledged == 0 {
             let Message { post, has_failed, .. } = self.messages.remove(key);
             let result = if has_failed {
@@ -85,7 +85,7 @@ impl Messages {
             } else {
                 Ok(())
             };
-            self.news.push_back(News::Ended(post.host, post.op, result));
+            self.host_events.push_back(HostEvent::Completion(post.host, post.op, result));
         }
     }
 }

@@ -7,14 +7,14 @@ mod switches;
 
 pub use dcqcn::Dcqcn;
 
-use crate::agenda::{Alarm, Event};
-use crate::dice::hash;
+use crate::event_queue::{Event, Timer};
 use crate::frame::{Framing, sending_time};
 use crate::links::Links;
 use crate::payloads::Payloads;
-use crate::simulation::{Model, News, Nics, Post};
+use crate::rng::hash;
+use crate::simulation::{HostEvent, Model, Nics, Post};
 use crate::{Fabric, MICROSECOND, Picos, Report, Sample, Scenario, trace};
-use connection::{Answer, Connection};
+use connection::{Connection, Response};
 use messages::Messages;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -23,16 +23,16 @@ use uet_core::{Counters, Placement};
 
 /// The transport's timer at a setting of 8. It fires only after a real loss, however long a pause lasts.
 const ACK_TIMEOUT: Picos = 1049 * MICROSECOND;
-const MOST_RETRIES: u32 = 7;
+const MAX_RETRIES: u32 = 7;
 /// A message is striped over as many planes as get this much.
-const LEAST_STRIPE: u64 = 16 << 10;
+const MIN_STRIPE: u64 = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Data,
     Ack,
-    GoBack,
-    Notification,
+    Nak,
+    Cnp,
 }
 
 #[derive(Clone, Copy)]
@@ -55,9 +55,9 @@ impl Packet {
 
 /// A host's port: the connections that take turns on it, and when it next looks at them.
 #[derive(Default)]
-struct Line {
+struct NicQueue {
     connections: VecDeque<u32>,
-    alarm: Option<Picos>,
+    wake_at: Option<Picos>,
 }
 
 pub(crate) struct Lossless {
@@ -67,7 +67,7 @@ pub(crate) struct Lossless {
     connections: Vec<Connection>,
     /// By sender, receiver and the plane that it started on.
     by_ends: FxHashMap<(u32, u32, u32), u32>,
-    lines: FxHashMap<u32, Line>,
+    nic_queues: FxHashMap<u32, NicQueue>,
     framing: Framing,
     any_order: bool,
     timers: Option<dcqcn::Timers>,
@@ -76,14 +76,14 @@ pub(crate) struct Lossless {
 
 impl Lossless {
     pub fn new(scenario: &Scenario) -> Self {
-        let (connections, by_ends, lines, counters) = <_>::default();
+        let (connections, by_ends, nic_queues, counters) = <_>::default();
         Self {
             now: 0,
             switches: Switches::new(scenario),
             messages: Messages::new(Payloads::new(scenario.verify)),
             connections,
             by_ends,
-            lines,
+            nic_queues,
             framing: scenario.framing(),
             any_order: scenario.fabric == Fabric::Infiniband,
             timers: if let Fabric::Roce(tuning) = scenario.fabric { tuning.timers() } else { None },
@@ -111,16 +111,16 @@ impl Lossless {
         )
     }
 
-    fn answer(&mut self, kind: Kind, index: u32, number: u64) {
+    fn respond(&mut self, kind: Kind, index: u32, number: u64) {
         let (nic, packet) = self.packet(kind, index, number, self.framing.ack);
         self.switches.send(self.now, nic, packet);
     }
 
-    fn join_line(&mut self, index: u32) {
+    fn activate(&mut self, index: u32) {
         let connection = &mut self.connections[index as usize];
         let nic = self.switches.links.nic(connection.ends.0, connection.plane);
-        if !std::mem::replace(&mut connection.is_in_line, true) {
-            self.lines.entry(nic).or_default().connections.push_back(index);
+        if !std::mem::replace(&mut connection.is_queued, true) {
+            self.nic_queues.entry(nic).or_default().connections.push_back(index);
         }
         self.transmit(nic);
     }
@@ -128,32 +128,32 @@ impl Lossless {
     /// Sends a packet of the first connection whose rate allows one.
     fn transmit(&mut self, nic: u32) {
         let (now, connections) = (self.now, &mut self.connections);
-        let Some(line) = self.lines.get_mut(&nic).filter(|_| self.switches.is_ready(now, nic)) else {
+        let Some(queue) = self.nic_queues.get_mut(&nic).filter(|_| self.switches.is_ready(now, nic)) else {
             return;
         };
         let mut soonest = Picos::MAX;
-        for _ in 0..line.connections.len() {
-            let Some(index) = line.connections.pop_front() else { break };
+        for _ in 0..queue.connections.len() {
+            let Some(index) = queue.connections.pop_front() else { break };
             let connection = &mut connections[index as usize];
-            connection.is_in_line = connection.has_unsent();
-            line.connections.extend(connection.is_in_line.then_some(index));
-            if connection.is_in_line && connection.next_turn > now {
-                soonest = soonest.min(connection.next_turn);
-            } else if connection.is_in_line {
-                let (number, len, is_repeat) = connection.cut();
+            connection.is_queued = connection.has_unsent();
+            queue.connections.extend(connection.is_queued.then_some(index));
+            if connection.is_queued && connection.next_send_at > now {
+                soonest = soonest.min(connection.next_send_at);
+            } else if connection.is_queued {
+                let (number, len, is_repeat) = connection.next_packet();
                 *if is_repeat { &mut self.counters.retransmits } else { &mut self.counters.data_packets } +=
                     1;
                 self.timers.into_iter().for_each(|timers| connection.reaction.advance(now, timers));
                 let size = len + self.framing.overhead;
                 let time = sending_time(size, self.switches.links.all[nic as usize].mbps) as f64
                     / connection.reaction.rate;
-                connection.next_turn = now + time as Picos;
+                connection.next_send_at = now + time as Picos;
                 let (_, packet) = self.packet(Kind::Data, index, number, size);
                 return self.switches.send(now, nic, packet);
             }
         }
-        if soonest < line.alarm.filter(|&at| at > now).unwrap_or(Picos::MAX) {
-            line.alarm = Some(soonest);
+        if soonest < queue.wake_at.filter(|&at| at > now).unwrap_or(Picos::MAX) {
+            queue.wake_at = Some(soonest);
             self.switches.wake(soonest, nic);
         }
     }
@@ -162,32 +162,28 @@ impl Lossless {
         let (now, connection) = (self.now, &mut self.connections[index as usize]);
         match (kind, self.timers) {
             (Kind::Data, timers) => {
-                let is_due = |timers: dcqcn::Timers| {
-                    connection.last_notification.is_none_or(|at| now >= at + timers.decrease)
-                };
+                let is_due =
+                    |timers: dcqcn::Timers| connection.last_cnp.is_none_or(|at| now >= at + timers.decrease);
                 let notifies = marked && timers.is_some_and(is_due);
-                connection.last_notification =
-                    if notifies { Some(now) } else { connection.last_notification };
+                connection.last_cnp = if notifies { Some(now) } else { connection.last_cnp };
                 match connection
                     .on_data(number, self.any_order, |message| self.messages.on_delivered(message))
                 {
-                    Some(Answer::Ack(until)) => self.answer(Kind::Ack, index, until),
-                    Some(Answer::GoBack(to)) => self.answer(Kind::GoBack, index, to),
+                    Some(Response::Ack(until)) => self.respond(Kind::Ack, index, until),
+                    Some(Response::Nak(to)) => self.respond(Kind::Nak, index, to),
                     None => {}
                 }
                 self.counters.ecn_marks += u64::from(marked);
                 if notifies {
-                    self.answer(Kind::Notification, index, 0);
+                    self.respond(Kind::Cnp, index, 0);
                 }
             }
-            (Kind::Notification, timers) => {
-                timers.into_iter().for_each(|it| connection.reaction.on_notification(now, it))
-            }
-            (Kind::Ack | Kind::GoBack, _) => {
-                connection.on_ack(number, |message| self.messages.on_settled(message, true));
-                if kind == Kind::GoBack {
+            (Kind::Cnp, timers) => timers.into_iter().for_each(|it| connection.reaction.on_cnp(now, it)),
+            (Kind::Ack | Kind::Nak, _) => {
+                connection.on_ack(number, |message| self.messages.on_segment_ended(message, true));
+                if kind == Kind::Nak {
                     connection.go_back();
-                    self.join_line(index);
+                    self.activate(index);
                 }
             }
         }
@@ -203,26 +199,26 @@ impl Lossless {
         }
         self.counters.timeouts += 1;
         connection.retries += 1;
-        if connection.retries > MOST_RETRIES {
+        if connection.retries > MAX_RETRIES {
             return connection
                 .abandon()
                 .into_iter()
-                .for_each(|message| self.messages.on_settled(message, false));
+                .for_each(|message| self.messages.on_segment_ended(message, false));
         }
         if !planes.contains(&connection.plane) {
             let old = self.switches.links.nic(connection.ends.0, connection.plane);
-            self.lines.entry(old).or_default().connections.retain(|&it| it != index);
-            (connection.plane, connection.is_in_line) = (planes[index as usize % planes.len()], false);
+            self.nic_queues.entry(old).or_default().connections.retain(|&it| it != index);
+            (connection.plane, connection.is_queued) = (planes[index as usize % planes.len()], false);
         }
         connection.go_back();
-        self.join_line(index);
+        self.activate(index);
     }
 
     fn set_timer(&mut self, index: u32) {
         let connection = &mut self.connections[index as usize];
         if connection.timer.is_none() {
             connection.timer = Some(connection.acked);
-            self.switches.agenda.set(self.now + ACK_TIMEOUT, Alarm::Connection(index));
+            self.switches.events.set_timer(self.now + ACK_TIMEOUT, Timer::Connection(index));
         }
     }
 }
@@ -239,7 +235,7 @@ impl Nics for Lossless {
     fn send(&mut self, post: Post, _: bool) {
         let (ends, len) = ((post.host, post.peer), post.span.len);
         let planes = self.usable_planes(ends);
-        let stripes = (len / LEAST_STRIPE).clamp(1, planes.len() as u64);
+        let stripes = (len / MIN_STRIPE).clamp(1, planes.len() as u64);
         let message = self.messages.add(post, stripes as u32);
         for stripe in 0..stripes {
             let plane = planes[(hash(post.tag).wrapping_add(stripe) % planes.len() as u64) as usize];
@@ -249,7 +245,7 @@ impl Nics for Lossless {
             });
             self.connections[index as usize]
                 .push(message, len * (stripe + 1) / stripes - len * stripe / stripes);
-            self.join_line(index);
+            self.activate(index);
         }
     }
 
@@ -259,45 +255,45 @@ impl Nics for Lossless {
 }
 
 impl Model for Lossless {
-    fn release_at(&mut self, at: Picos, index: u32) {
-        self.switches.agenda.set(at, Alarm::Release(index));
+    fn schedule_start(&mut self, at: Picos, index: u32) {
+        self.switches.events.set_timer(at, Timer::Start(index));
     }
 
     fn step(&mut self) -> bool {
-        let Some((now, event)) = self.switches.agenda.pop() else { return false };
+        let Some((now, event)) = self.switches.events.pop() else { return false };
         self.now = now;
-        let stirred = match event {
-            Event::Arrival(port, cargo) => {
+        let port = match event {
+            Event::Arrival(port, frame) => {
                 self.switches
-                    .on_arrival(now, port, cargo)
+                    .on_arrival(now, port, frame)
                     .into_iter()
                     .for_each(|packet| self.deliver(packet));
                 Some(port)
             }
-            Event::Alarm(Alarm::PortFree(port)) => {
+            Event::Timer(Timer::PortFree(port)) => {
                 Some(port).inspect(|_| self.switches.on_port_free(now, port))
             }
-            Event::Alarm(Alarm::Host(nic)) => Some(nic),
-            Event::Alarm(Alarm::Connection(index)) => {
+            Event::Timer(Timer::Host(nic)) => Some(nic),
+            Event::Timer(Timer::Connection(index)) => {
                 self.on_timer(index);
                 None
             }
-            Event::Alarm(Alarm::Release(index)) => {
-                self.messages.news.push_back(News::Release(index));
+            Event::Timer(Timer::Start(index)) => {
+                self.messages.host_events.push_back(HostEvent::Start(index));
                 None
             }
         };
-        if let Some(nic) = stirred.filter(|&port| self.switches.links.all[port as usize].is_from_host()) {
+        if let Some(nic) = port.filter(|&port| self.switches.links.all[port as usize].is_from_host()) {
             self.transmit(nic);
         }
-        while let Some(index) = self.switches.victims.pop() {
+        while let Some(index) = self.switches.connections_with_loss.pop() {
             self.set_timer(index);
         }
         true
     }
 
-    fn news(&mut self) -> Option<News> {
-        self.messages.news.pop_front()
+    fn poll_event(&mut self) -> Option<HostEvent> {
+        self.messages.host_events.pop_front()
     }
 
     fn links(&self) -> &Links {
@@ -308,15 +304,15 @@ impl Model for Lossless {
         let (switches, gbps) = (&self.switches, self.switches.links.topology.tier(0).mbps as f64 / 1e3);
         let rates = self.connections.iter().filter(|it| !it.is_idle()).map(|it| it.reaction.rate * gbps);
         Sample {
-            deepest_queue: switches.fullest(),
-            allowance: trace::summarise(rates),
+            deepest_queue: switches.max_queue_bytes(),
+            allowance: trace::mean_and_min(rates),
             held_ports: switches.held_ports(self.now),
             losses: switches.losses,
             ..Sample::default()
         }
     }
 
-    fn account(&self, report: &mut Report) {
+    fn fill_report(&self, report: &mut Report) {
         (report.counters, report.losses, report.deepest_queue) =
             (self.counters, self.switches.losses, self.switches.deepest_queue);
     }

@@ -2,7 +2,7 @@
 
 use super::Workload;
 use crate::payloads::pattern;
-use crate::report::Tally;
+use crate::report::FlowStats;
 use crate::simulation::{Nics, Post};
 use uet_collective::{
     Buffers, Descriptor, Finish, Group, Kind, Label, Piece, Run, Schedule, Token, Transfer, Transport,
@@ -40,10 +40,10 @@ impl<'a> AllReduce<'a> {
         }
     }
 
-    fn advance(&mut self, rank: u32, hosts: &mut dyn Nics, tally: &mut Tally) {
+    fn advance(&mut self, rank: u32, hosts: &mut dyn Nics, stats: &mut FlowStats) {
         let Some((run, buffer)) = &mut self.runs[rank as usize] else { return };
         let buffer = *buffer;
-        if !run.advance(&mut Wiring {
+        if !run.advance(&mut RankTransport {
             host: self.hosts[rank as usize],
             peers: &self.hosts[rank as usize / self.group * self.group..],
             buffers: Buffers::new(buffer, buffer, buffer.part(0, 0)),
@@ -53,9 +53,9 @@ impl<'a> AllReduce<'a> {
         }
         self.runs[rank as usize] = None;
         if hosts.memory().read(buffer).is_none_or(|bytes| bytes == self.expected()) {
-            tally.finishes.push(hosts.now());
+            stats.finishes.push(hosts.now());
         } else {
-            tally.fail(format!("rank {rank} has a wrong sum: please report this"));
+            stats.fail(format!("rank {rank} has a wrong sum: please report this"));
         }
     }
 
@@ -74,57 +74,57 @@ impl<'a> AllReduce<'a> {
 }
 
 impl Workload for AllReduce<'_> {
-    fn release(&mut self, rank: u32, hosts: &mut dyn Nics, tally: &mut Tally) {
+    fn start(&mut self, rank: u32, hosts: &mut dyn Nics, stats: &mut FlowStats) {
         let mut place = Group::new(rank % self.group as u32, self.group as u32);
         place.chunk = self.chunk;
         let schedule =
             Schedule::new(place, Descriptor::new(Kind::AllReduce, self.size / 4, DType::U32), true);
         self.runs[rank as usize] =
             Some((Run::new(schedule), hosts.memory().allocate(self.size, pattern(place.rank, self.size))));
-        self.advance(rank, hosts, tally);
+        self.advance(rank, hosts, stats);
     }
 
-    fn on_end(
+    fn on_completion(
         &mut self,
         host: u32,
         op: OpId,
         result: Result<(), String>,
         hosts: &mut dyn Nics,
-        tally: &mut Tally,
+        stats: &mut FlowStats,
     ) {
         let (rank, OpId(op)) = (self.ranks[host as usize], op);
         match (result, &mut self.runs[rank as usize]) {
             (Ok(_), _) if op >= COPY => hosts.memory().release(RegionId(op - COPY)),
             (Ok(_), Some((run, _))) => {
                 run.complete(Token(op as u32));
-                self.advance(rank, hosts, tally);
+                self.advance(rank, hosts, stats);
             }
             // As in the library, one rank's failure is every rank's.
             (Err(error), _) => self
                 .runs
                 .iter_mut()
                 .filter_map(Option::take)
-                .for_each(|_| tally.fail(format!("rank {rank}: {error}"))),
+                .for_each(|_| stats.fail(format!("rank {rank}: {error}"))),
             (_, None) => {}
         }
     }
 }
 
-struct Wiring<'a> {
+struct RankTransport<'a> {
     host: u32,
     peers: &'a [u32],
     buffers: Buffers,
     hosts: &'a mut dyn Nics,
 }
 
-impl Wiring<'_> {
+impl RankTransport<'_> {
     fn post(&self, transfer: Transfer, label: Label, token: Token) -> Post {
         let (peer, span) = (self.peers[transfer.peer as usize], self.buffers.span(transfer.piece));
         Post { host: self.host, peer, op: OpId(token.0.into()), tag: label.0.into(), span }
     }
 }
 
-impl Transport for Wiring<'_> {
+impl Transport for RankTransport<'_> {
     fn send(&mut self, transfer: Transfer, label: Label, token: Token) {
         self.hosts.send(self.post(transfer, label, token), false);
     }

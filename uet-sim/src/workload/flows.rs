@@ -2,10 +2,10 @@
 
 use super::Workload;
 use crate::payloads::pattern;
-use crate::report::Tally;
+use crate::report::FlowStats;
 use crate::simulation::{Nics, Post};
 use crate::traffic::Flow;
-use crate::triggers::{Signals, Trigger};
+use crate::triggers::{Trigger, TriggerCounts};
 use uet_core::{DType, Memory, OpId, Placement, ReduceOp, RegionId, Span};
 
 /// Added to zeros, a packet that is placed twice shows.
@@ -13,7 +13,7 @@ const ADD: Placement = Placement::Reduce(DType::U8, ReduceOp::Sum);
 
 pub(super) struct Flows<'a> {
     flows: &'a [Flow],
-    signals: Signals<'a>,
+    signals: TriggerCounts<'a>,
     /// Each flow's source and destination.
     regions: Vec<[RegionId; 2]>,
     arrived_intact: Vec<bool>,
@@ -23,12 +23,12 @@ pub(super) struct Flows<'a> {
 impl<'a> Flows<'a> {
     pub fn new(flows: &'a [Flow], triggers: &'a [Trigger], bystander: Option<usize>) -> Self {
         let (regions, arrived_intact) = (vec![[RegionId(0); 2]; flows.len()], vec![false; flows.len()]);
-        Self { flows, signals: Signals::new(triggers), regions, arrived_intact, bystander }
+        Self { flows, signals: TriggerCounts::new(triggers), regions, arrived_intact, bystander }
     }
 }
 
 impl Workload for Flows<'_> {
-    fn release(&mut self, index: u32, hosts: &mut dyn Nics, _: &mut Tally) {
+    fn start(&mut self, index: u32, hosts: &mut dyn Nics, _: &mut FlowStats) {
         let (Flow { from, to, size, .. }, tag) = (self.flows[index as usize], index.into());
         let (source, target) = (
             hosts.memory().allocate(size, pattern(index, size)),
@@ -39,13 +39,13 @@ impl Workload for Flows<'_> {
         hosts.send(Post { host: from, peer: to, op: OpId(tag), tag, span: source }, false);
     }
 
-    fn on_end(
+    fn on_completion(
         &mut self,
         host: u32,
         op: OpId,
         result: Result<(), String>,
         hosts: &mut dyn Nics,
-        tally: &mut Tally,
+        stats: &mut FlowStats,
     ) {
         let index = op.0 as usize;
         let (flow, [source, target]) = (self.flows[index], self.regions[index]);
@@ -59,15 +59,15 @@ impl Workload for Flows<'_> {
             hosts.memory().release(source);
             let name = || format!("flow {}->{}", flow.from, flow.to);
             match result {
-                Ok(_) if self.arrived_intact[index] => tally.finishes.push(hosts.now()),
-                Ok(_) => return tally.fail(format!("{} delivered wrong data: please report this", name())),
-                Err(error) => return tally.fail(format!("{}: {error}", name())),
+                Ok(_) if self.arrived_intact[index] => stats.finishes.push(hosts.now()),
+                Ok(_) => return stats.fail(format!("{} delivered wrong data: please report this", name())),
+                Err(error) => return stats.fail(format!("{}: {error}", name())),
             }
             if self.bystander == Some(index) {
-                tally.bystander = Some(hosts.now() - flow.start.unwrap_or(0));
+                stats.bystander = Some(hosts.now() - flow.start.unwrap_or(0));
             }
             flow.on_sent
         };
-        self.signals.signal(trigger).iter().for_each(|&next| self.release(next, hosts, tally));
+        self.signals.signal(trigger).iter().for_each(|&next| self.start(next, hosts, stats));
     }
 }

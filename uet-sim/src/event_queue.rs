@@ -1,0 +1,118 @@
+//! What happens next.
+
+use crate::Picos;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+/// Enough for full packets, ACKs and grants to have one each.
+const MAX_PORT_FIFOS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Timer {
+    /// A port has sent the last bit of a frame.
+    PortFree(u32),
+    /// A host's timer.
+    Host(u32),
+    /// A reliable connection's.
+    Connection(u32),
+    /// A flow's start time.
+    Start(u32),
+}
+
+pub(crate) enum Event<F> {
+    /// A frame has crossed the link of this port.
+    Arrival(u32, F),
+    Timer(Timer),
+}
+
+/// Things that take equally long end in the order they began, so each such time can have a plain
+/// queue. That keeps nearly all events out of the heap.
+struct DelayFifos<T> {
+    delays: Vec<Picos>,
+    /// The time of each queue's first item.
+    fronts: Vec<Picos>,
+    queues: Vec<VecDeque<(Picos, T)>>,
+}
+
+impl<T> DelayFifos<T> {
+    fn new() -> Self {
+        Self { delays: Vec::new(), fronts: Vec::new(), queues: Vec::new() }
+    }
+
+    /// Gives the item back if that would take more than `max_fifos` FIFOs.
+    fn push(&mut self, now: Picos, delay: Picos, item: T, max_fifos: usize) -> Option<T> {
+        let fifo = self
+            .delays
+            .iter()
+            .position(|&it| it == delay)
+            .or_else(|| self.queues.iter().position(VecDeque::is_empty));
+        let fifo = match fifo {
+            Some(fifo) => fifo,
+            None if self.queues.len() == max_fifos => return Some(item),
+            None => {
+                self.delays.push(delay);
+                self.fronts.push(Picos::MAX);
+                self.queues.push(VecDeque::new());
+                self.queues.len() - 1
+            }
+        };
+        (self.delays[fifo], self.fronts[fifo]) = (delay, self.fronts[fifo].min(now + delay));
+        self.queues[fifo].push_back((now + delay, item));
+        None
+    }
+
+    /// The earliest time, and its fifo.
+    fn peek(&self) -> (Picos, usize) {
+        self.fronts
+            .iter()
+            .zip(0..)
+            .fold((Picos::MAX, 0), |first, (&at, fifo)| if at < first.0 { (at, fifo) } else { first })
+    }
+
+    fn pop(&mut self, fifo: usize) -> Option<T> {
+        let (_, item) = self.queues.get_mut(fifo)?.pop_front()?;
+        self.fronts[fifo] = self.queues[fifo].front().map_or(Picos::MAX, |next| next.0);
+        Some(item)
+    }
+}
+
+pub(crate) struct EventQueue<F> {
+    sending: DelayFifos<u32>,
+    crossing: DelayFifos<(u32, F)>,
+    timers: BinaryHeap<Reverse<(Picos, Timer)>>,
+}
+
+impl<F> Default for EventQueue<F> {
+    fn default() -> Self {
+        Self { sending: DelayFifos::new(), crossing: DelayFifos::new(), timers: BinaryHeap::new() }
+    }
+}
+
+impl<F> EventQueue<F> {
+    pub fn set_timer(&mut self, at: Picos, timer: Timer) {
+        self.timers.push(Reverse((at, timer)));
+    }
+
+    pub fn schedule_port_free(&mut self, now: Picos, time: Picos, port: u32) {
+        if self.sending.push(now, time, port, MAX_PORT_FIFOS).is_some() {
+            self.set_timer(now + time, Timer::PortFree(port));
+        }
+    }
+
+    pub fn schedule_arrival(&mut self, now: Picos, delay: Picos, port: u32, frame: F) {
+        self.crossing.push(now, delay, (port, frame), usize::MAX);
+    }
+
+    /// At one time, timers come before arrivals.
+    #[inline]
+    pub fn pop(&mut self) -> Option<(Picos, Event<F>)> {
+        let (sent, crossed) = (self.sending.peek(), self.crossing.peek());
+        if self.timers.peek().is_some_and(|timer| timer.0.0 <= sent.0.min(crossed.0)) {
+            self.timers.pop().map(|Reverse((at, timer))| (at, Event::Timer(timer)))
+        } else if sent.0 <= crossed.0 {
+            self.sending.pop(sent.1).map(|port| (sent.0, Event::Timer(Timer::PortFree(port))))
+        } else {
+            self.crossing.pop(crossed.1).map(|(port, frame)| (crossed.0, Event::Arrival(port, frame)))
+        }
+    }
+}
