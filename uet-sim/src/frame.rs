@@ -11,8 +11,8 @@ pub(crate) const PAYLOAD: u32 = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Frame {
-    /// The key of its bytes, which only hosts look at.
-    pub body: u32,
+    /// The key of the datagram in it, which only hosts look at.
+    pub datagram: u32,
     pub to: u32,
     /// A hash of its addresses and ports.
     pub flow: u32,

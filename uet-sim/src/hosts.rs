@@ -1,219 +1,236 @@
-//! The hosts: real endpoints, told only what a real NIC or socket would tell them.
+//! The UET model: each host is a real driver on a simulated link. This file decides when each runs.
 
 use crate::error::{Error, Result};
 use crate::event_queue::{Event, Timer};
 use crate::fault::FaultKind;
 use crate::frame::{FRAMING, Frame, MIN_FRAME, PAYLOAD};
+use crate::host_link::{Datagram, HostLink, address_of};
 use crate::links::Links;
 use crate::network::Network;
-use crate::payloads::Payloads;
+use crate::payloads::Contents;
 use crate::rng::hash;
 use crate::simulation::{HostEvent, Model, Nics, Post};
 use crate::traffic::Kind;
 use crate::{NANOSECOND, Picos, Report, Sample, Scenario, Software, picos, trace};
 use slab::Slab;
-use std::collections::VecDeque;
-use uet_core::wire::HeaderBytes;
-use uet_core::{Arrival, Class, Endpoint, Matching, Message, OpError, PeerId, Placement, Transmit};
+use uet_core::{Matching, Nanos, OpId, PeerId, Placement, RegionId, Span};
+use uet_driver::{Buffer, Driver, ErrorKind, Operation, Options};
 
-/// What a kernel queues for its link before a socket blocks.
+/// The bytes that a kernel queues for its link before a socket blocks.
 const SOFTWARE_BACKLOG: u64 = 256 << 10;
-
-/// The core chooses the plane, so a NIC with several queues this much for each to keep them all busy.
+/// The bytes that a NIC on several planes queues for each. The driver chooses each packet's plane, so
+/// without a queue some would go idle.
 const PLANE_BACKLOG: u64 = 8 * PAYLOAD as u64;
-
-struct Body {
-    from: u32,
-    entropy: u16,
-    header: HeaderBytes,
-    payload_len: u32,
-    /// Header and payload together, if payloads are carried.
-    whole: Option<Box<[u8]>>,
-}
+/// A stalled NIC still handles frames up to this size, such as probes: they have nothing for the host.
+const MAX_HEADER_FRAME: u16 = 2 * MIN_FRAME as u16;
 
 struct Host {
-    core: Endpoint,
+    driver: Driver,
+    /// When its timer fires, or `Picos::MAX`. Entries in the event queue for any other time are stale.
     wake_at: Picos,
-    /// A software host's socket, and the bytes in it.
-    socket: VecDeque<Frame>,
+    /// The bytes that wait in a software host's socket.
     socket_bytes: u64,
+}
+
+impl Host {
+    fn new(scenario: &Scenario, index: u32) -> Result<Self> {
+        let mut config = scenario.endpoint();
+        config.seed = hash(scenario.seed) ^ u64::from(index);
+        config.initiator = index;
+        let capacity = scenario.software.map_or(usize::MAX, |software| software.socket_buffer as usize);
+        let link = HostLink::new(index, config.entropies, capacity, !scenario.verify);
+        let mut driver = Driver::new(link, Options::new(config))
+            .map_err(|error| Error::new(format!("the hosts cannot run on this fabric: {error}")))?;
+        driver.memory_mut().set_reducer(uet_collective::place);
+        Ok(Self { driver, wake_at: Picos::MAX, socket_bytes: 0 })
+    }
+
+    fn link(&mut self) -> &mut HostLink {
+        self.driver.link_mut().expect("every host's driver is on a HostLink")
+    }
+
+    /// Adds another host to the address table, under its number. That waits for first use, since a table
+    /// of all hosts in every host would not fit in memory.
+    fn add_peer(&mut self, peer: u32) {
+        if self.driver.peer_address(PeerId(peer)).is_none() {
+            let address = address_of(peer, self.driver.protocol().config().entropies);
+            self.driver.insert_peer(PeerId(peer), address).expect("every host has an address of its own");
+        }
+    }
 }
 
 pub(crate) struct Uet {
     now: Picos,
-    memory: Payloads,
-    /// Hosts that may have something new to complete, send or wait for.
-    ready: Vec<u32>,
-    polling: Option<u32>,
-    started: Option<u32>,
     network: Network,
-    stalls: Vec<FaultKind>,
-    matches_source: bool,
     hosts: Vec<Host>,
-    bodies: Slab<Body>,
+    /// The datagrams that are in the network, by [`Frame::datagram`].
+    in_flight: Slab<Datagram>,
+    /// Hosts that may have a new completion, packet to send or deadline.
+    ready: Vec<u32>,
+    /// The host whose completion queue is being drained.
+    polling: Option<u32>,
+    /// The flow or rank whose start time the last step reached.
+    started: Option<u32>,
+    /// Each stalled host, and when it is.
+    stalls: Vec<(u32, std::ops::Range<Picos>)>,
+    /// Whether receives name their sender. Flows' receives need not, as their tags are unique, and naming
+    /// a sender makes the receiver keep state for it before it has sent anything.
+    matches_source: bool,
+    carries_payloads: bool,
     software: Option<Software>,
     seed: u64,
-    burst: Vec<Transmit>,
 }
 
 impl Uet {
     pub fn new(scenario: &Scenario) -> Result<Self> {
-        let host = |index: u32| {
-            let mut config = scenario.endpoint();
-            (config.seed, config.initiator) = (hash(scenario.seed) ^ u64::from(index), index);
-            let core = Endpoint::new(config)
-                .map_err(|error| Error::new(format!("the hosts cannot run on this fabric: {error}")))?;
-            Ok(Host { core, wake_at: Picos::MAX, socket: VecDeque::new(), socket_bytes: 0 })
-        };
-        let hosts = (0..scenario.topology.hosts).map(host).collect::<Result<_>>()?;
-        let (ready, bodies, burst) = <_>::default();
+        let mut hosts = Vec::with_capacity(scenario.topology.hosts as usize);
+        for index in 0..scenario.topology.hosts {
+            hosts.push(Host::new(scenario, index)?);
+        }
+        let mut stalls = Vec::new();
+        for fault in &scenario.faults {
+            if let FaultKind::Stalls(host, from, until) = fault.0 {
+                stalls.push((host, from..until));
+            }
+        }
         Ok(Self {
             now: 0,
+            network: Network::new(scenario),
+            hosts,
+            in_flight: Slab::new(),
+            ready: Vec::new(),
             polling: None,
             started: None,
-            network: Network::new(scenario),
-            stalls: scenario
-                .faults
-                .iter()
-                .map(|it| it.0)
-                .filter(|it| matches!(it, FaultKind::Stalls(..)))
-                .collect(),
+            stalls,
             matches_source: matches!(scenario.traffic.kind, Kind::AllReduce { .. }),
-            memory: Payloads::new(scenario.verify),
-            ready,
-            hosts,
-            bodies,
+            carries_payloads: scenario.verify,
             software: scenario.software,
             seed: scenario.seed,
-            burst,
         })
     }
 
-    fn on_arrival(&mut self, frame: Frame) {
-        // A stalled NIC has no way to pause the switch, and drops the data that it cannot pass on.
-        let is_stalled = |it: &FaultKind| matches!(*it, FaultKind::Stalls(host, from, until) if host == frame.to && (from..until).contains(&self.now));
-        let room = match self.software {
-            _ if !frame.is_control
-                && frame.size > 2 * MIN_FRAME as u16
-                && self.stalls.iter().any(is_stalled) =>
-            {
-                0
-            }
-            Some(software) => software.socket_buffer,
-            None => return self.deliver(frame),
-        };
-        let host = &mut self.hosts[frame.to as usize];
-        if host.socket_bytes + u64::from(frame.size) > room {
-            self.network.losses.overflowed += 1;
-            return self.network.discarded.push(frame.body);
-        }
-        host.socket_bytes += u64::from(frame.size);
-        host.socket.push_back(frame);
-        self.wake(frame.to, self.now);
+    /// The time on the drivers' clock.
+    fn nanos(&self) -> Nanos {
+        self.now / NANOSECOND
     }
 
-    fn on_timer(&mut self, index: u32) {
-        let host = &mut self.hosts[index as usize];
-        if host.wake_at != self.now {
+    /// A frame has reached its host. A NIC handles it at once, and software when it next runs.
+    fn on_arrival(&mut self, frame: Frame) {
+        let mut datagram = self.in_flight.remove(frame.datagram as usize);
+        if !self.has_room_for(&frame) {
+            self.network.losses.overflowed += 1;
             return;
         }
-        (host.wake_at, host.socket_bytes) = (Picos::MAX, 0);
-        while let Some(frame) = self.hosts[index as usize].socket.pop_front() {
-            self.deliver(frame);
+        if frame.marked {
+            datagram.mark();
         }
-        self.hosts[index as usize].core.handle_timeout(self.now / NANOSECOND, &mut self.memory);
-        self.ready.push(index);
-        self.network.discarded.drain(..).for_each(|body| _ = self.bodies.remove(body as usize));
-    }
-
-    fn deliver(&mut self, frame: Frame) {
-        let body = self.bodies.remove(frame.body as usize);
-        let mut arrival = Arrival::new(PeerId(body.from), body.entropy);
-        (arrival.marked, arrival.trim) = (frame.marked, frame.trim);
-        let bytes = match &body.whole {
-            _ if frame.trim.is_some() => {
-                &body.header[..body.header.len().min((MIN_FRAME - FRAMING) as usize)]
-            }
-            Some(whole) => whole,
-            None => {
-                arrival.elided = body.payload_len;
-                &body.header[..]
-            }
-        };
-        self.hosts[frame.to as usize].core.handle_packet(
-            self.now / NANOSECOND,
-            arrival,
-            bytes,
-            &mut self.memory,
-        );
-        if self.ready.last() != Some(&frame.to) {
+        if let Some(trim) = frame.trim {
+            datagram.trim(trim);
+        }
+        let now = self.nanos();
+        let host = &mut self.hosts[frame.to as usize];
+        host.link().rx.push(datagram);
+        if self.software.is_some() {
+            host.socket_bytes += u64::from(frame.size);
+            self.wake(frame.to, self.now);
+        } else {
+            host.driver.receive(now);
             self.ready.push(frame.to);
         }
     }
 
-    /// Sends what the host's link has room for, and sets its wake_at. A NIC takes one packet when the
-    /// link is idle, and software queues bursts whenever it runs.
+    fn has_room_for(&self, frame: &Frame) -> bool {
+        // A stalled NIC cannot pause the switch, so it drops the data that its host does not take.
+        let has_payload = !frame.is_control && frame.size > MAX_HEADER_FRAME;
+        if has_payload && self.stalls.iter().any(|(host, time)| *host == frame.to && time.contains(&self.now))
+        {
+            return false;
+        }
+        let Some(software) = self.software else { return true };
+        self.hosts[frame.to as usize].socket_bytes + u64::from(frame.size) <= software.socket_buffer
+    }
+
+    fn on_timer(&mut self, index: u32) {
+        let now = self.nanos();
+        let host = &mut self.hosts[index as usize];
+        if host.wake_at != self.now {
+            return;
+        }
+        host.wake_at = Picos::MAX;
+        host.socket_bytes = 0;
+        host.driver.receive(now);
+        host.driver.handle_timeout(now);
+        self.ready.push(index);
+    }
+
+    /// Sends what the host's port has room for, and sets its timer. A NIC takes one packet when the
+    /// port is idle, and software queues bursts whenever it runs.
     fn transmit(&mut self, index: u32) {
         if self.next_run(index, self.now) > self.now {
-            return self.wake(index, self.now);
+            self.wake(index, self.now);
+            return;
         }
-        let (budget, room) = match u64::from(self.network.links.topology.planes) {
-            planes if self.software.is_some() => (64, planes * SOFTWARE_BACKLOG),
-            1 => (1, 0),
-            planes => (1, planes * PLANE_BACKLOG),
+        let planes = u64::from(self.network.links.topology.planes);
+        let (budget, max_backlog) = if self.software.is_some() {
+            (Driver::PACKETS_PER_BURST, planes * SOFTWARE_BACKLOG)
+        } else if planes > 1 {
+            (1, planes * PLANE_BACKLOG)
+        } else {
+            (1, 0)
         };
-        while self.network.backlog(index).is_none_or(|bytes| bytes < room)
-            && self.hosts[index as usize].core.poll_transmit(self.now / NANOSECOND, budget, &mut self.burst)
-        {
-            for packet in self.burst.drain(..) {
-                let payload = packet.payload.and_then(|span| self.memory.read(span));
-                let body = self.bodies.insert(Body {
-                    from: index,
-                    entropy: packet.entropy,
-                    header: packet.header,
-                    payload_len: packet.payload.map_or(0, |span| span.len as u32),
-                    whole: payload.map(|payload| [&packet.header[..], payload].concat().into()),
-                }) as u32;
-                let (to, size) = (packet.peer.0, (packet.wire_len() as u32 + FRAMING).max(MIN_FRAME) as u16);
-                let flow =
-                    hash(u64::from(index) << 40 | u64::from(to) << 16 | u64::from(packet.entropy)) as u32;
-                let is_control = packet.class == Class::Control;
-                self.network.send(
-                    self.now,
-                    index,
-                    packet.entropy,
-                    Frame { body, to, flow, size, is_control, marked: false, trim: None },
-                );
+        let is_full = |network: &Network| network.backlog(index).is_some_and(|bytes| bytes >= max_backlog);
+        let now = self.nanos();
+        let host = &mut self.hosts[index as usize];
+        while !is_full(&self.network) && host.driver.transmit(now, budget) {
+            for datagram in host.link().tx.drain(..) {
+                let entropy = datagram.entropy;
+                let frame = frame_for(&datagram, self.in_flight.vacant_key());
+                self.in_flight.insert(datagram);
+                self.network.send(self.now, index, entropy, frame);
             }
         }
-        let is_blocked =
-            self.software.is_some() && self.network.backlog(index).is_some_and(|bytes| bytes >= room);
-        let deadline = self.hosts[index as usize]
-            .core
-            .next_deadline()
-            .map(|deadline| deadline.saturating_mul(NANOSECOND));
-        if let Some(at) = is_blocked.then_some(0).or(deadline) {
-            self.wake(index, at.max(self.now + 1));
+        let deadline = host.driver.next_deadline(now);
+        if self.software.is_some() && is_full(&self.network) {
+            // Software tries a full socket again in its next batch.
+            self.wake(index, self.now + 1);
+        } else if let Some(deadline) = deadline {
+            self.wake(index, deadline.saturating_mul(NANOSECOND).max(self.now + 1));
         }
     }
 
+    /// Makes the host run as soon as it can from `from` on, unless its timer fires earlier.
     fn wake(&mut self, index: u32, from: Picos) {
-        let (at, host) = (self.next_run(index, from), &mut self.hosts[index as usize]);
+        let at = self.next_run(index, from);
+        let host = &mut self.hosts[index as usize];
         if at < host.wake_at {
             host.wake_at = at;
             self.network.events.set_timer(at, Timer::Host(index));
         }
     }
 
-    /// The first time from `from` on at which the host runs. Each has its own phase, and its own pauses.
+    /// The first time from `from` on at which the host runs. Software hosts batch and pause out of phase.
     fn next_run(&self, index: u32, from: Picos) -> Picos {
         let Some(software) = self.software else { return from };
         let [batch, pause, period] = [software.batch, software.pause, software.pause_every].map(picos);
         let phase = hash(self.seed << 32 | u64::from(index));
-        let into_period = |at: Picos| (at + phase % period) % period;
-        let on_beat = |at: Picos| at + (batch - (at + phase % batch) % batch) % batch;
-        let at = on_beat(from);
-        on_beat(at + pause.saturating_sub(into_period(at)))
+        let next_batch = |at: Picos| at + (batch - (at + phase % batch) % batch) % batch;
+        let at = next_batch(from);
+        // Each period begins with the pause.
+        let rest_of_pause = pause.saturating_sub((at + phase % period) % period);
+        next_batch(at + rest_of_pause)
+    }
+
+    fn post(&mut self, post: Post, operation: Operation) {
+        let now = self.nanos();
+        let driver = &mut self.hosts[post.host as usize].driver;
+        driver.post(now, operation, post.op.0).expect("workloads name only known peers and live buffers");
+        self.ready.push(post.host);
+    }
+
+    /// Gives two hosts each other's addresses. Both need them, as a driver drops datagrams from strangers.
+    fn introduce(&mut self, host: u32, peer: u32) {
+        self.hosts[host as usize].add_peer(peer);
+        self.hosts[peer as usize].add_peer(host);
     }
 }
 
@@ -222,26 +239,37 @@ impl Nics for Uet {
         self.now
     }
 
-    fn memory(&mut self) -> &mut Payloads {
-        &mut self.memory
+    fn allocate(&mut self, host: u32, len: u64, contents: Contents) -> Span {
+        let memory = self.hosts[host as usize].driver.memory_mut();
+        if self.carries_payloads { memory.register_vec(contents.bytes(len)) } else { memory.allocate(len) }
     }
 
-    fn send(&mut self, Post { host, peer, op, tag, span }: Post, is_lazy: bool) {
-        let message = Message::new(PeerId(peer), span).tag(tag);
-        self.hosts[host as usize].core.send(
-            self.now / NANOSECOND,
-            op,
-            if is_lazy { message.lazy() } else { message },
-        );
-        self.ready.push(host);
+    fn free(&mut self, host: u32, region: RegionId) -> Option<Vec<u8>> {
+        let now = self.nanos();
+        let driver = &mut self.hosts[host as usize].driver;
+        let bytes = driver.deregister(now, region).expect("workloads free each buffer once");
+        self.carries_payloads.then_some(bytes)
     }
 
-    fn recv(&mut self, Post { host, peer, op, tag, span }: Post, placement: Placement) {
-        let (core, matching) = (&mut self.hosts[host as usize].core, Matching::tag(tag).any_order());
-        // Flows' tags are unique, and naming the sender would keep state for it before it has sent anything.
-        let matching = if self.matches_source { matching.from(PeerId(peer)) } else { matching };
-        core.recv(self.now / NANOSECOND, op, matching, span, placement, &mut self.memory);
-        self.ready.push(host);
+    fn send(&mut self, post: Post) {
+        self.introduce(post.host, post.peer);
+        self.post(post, Operation::send(PeerId(post.peer), Some(post.tag), post.span));
+    }
+
+    fn send_copy(&mut self, post: Post) {
+        let copy = Buffer::copy_of(post.span);
+        self.introduce(post.host, post.peer);
+        self.post(post, Operation::send(PeerId(post.peer), Some(post.tag), copy).lazy());
+    }
+
+    fn recv(&mut self, post: Post, placement: Placement) {
+        let mut matching = Matching::tag(post.tag).any_order();
+        if self.matches_source {
+            // A receive that waits long probes its sender, which may not have sent anything yet.
+            self.introduce(post.host, post.peer);
+            matching = matching.from(PeerId(post.peer));
+        }
+        self.post(post, Operation::recv(matching, post.span).placement(placement));
     }
 }
 
@@ -255,29 +283,39 @@ impl Model for Uet {
         self.now = now;
         match event {
             Event::Arrival(port, frame) => {
-                self.network.on_arrival(now, port, frame).into_iter().for_each(|it| self.on_arrival(it))
+                if let Some(frame) = self.network.on_arrival(now, port, frame) {
+                    self.on_arrival(frame);
+                }
             }
-            Event::Timer(Timer::PortFree(port)) => self.ready.extend(self.network.on_port_free(now, port)),
+            Event::Timer(Timer::PortFree(port)) => {
+                if let Some(host) = self.network.on_port_free(now, port) {
+                    self.ready.push(host);
+                }
+            }
             Event::Timer(Timer::Host(host)) => self.on_timer(host),
             Event::Timer(Timer::Start(index)) => self.started = Some(index),
-            Event::Timer(Timer::Connection(_)) => unreachable!("the cores keep their own timers"),
+            Event::Timer(Timer::Connection(_)) => unreachable!("the drivers keep their own timers"),
+        }
+        while let Some(key) = self.network.discarded.pop() {
+            self.in_flight.remove(key as usize);
         }
         true
     }
 
-    /// A host sends once its program has heard all that it has to tell.
+    /// A host transmits only after the workload has seen all its completions, so that what the workload
+    /// posts in reply can leave with the ACK.
     fn poll_event(&mut self) -> Option<HostEvent> {
         if let Some(index) = self.started.take() {
             return Some(HostEvent::Start(index));
         }
         while let Some(host) = self.polling.take().or_else(|| self.ready.pop()) {
-            if let Some(completion) = self.hosts[host as usize].core.poll_completion() {
+            if let Some(completion) = self.hosts[host as usize].driver.poll_completion() {
                 self.polling = Some(host);
-                return Some(HostEvent::Completion(
-                    host,
-                    completion.op,
-                    completion.result.map(drop).map_err(explain),
-                ));
+                let result = match &completion.error {
+                    None => Ok(()),
+                    Some(error) => Err(explain(error)),
+                };
+                return Some(HostEvent::Completion(host, OpId(completion.context), result));
             }
             self.transmit(host);
         }
@@ -289,28 +327,42 @@ impl Model for Uet {
     }
 
     fn sample(&self) -> Sample {
-        let windows = self.hosts.iter().flat_map(|host| host.core.peers()).filter(|peer| peer.rtt.is_some());
-        let (allowance, network) =
-            (trace::mean_and_min(windows.map(|peer| peer.window as f64)), &self.network);
+        let peers = self.hosts.iter().flat_map(|host| host.driver.protocol().peers());
+        let windows = peers.filter(|peer| peer.rtt.is_some()).map(|peer| peer.window as f64);
         Sample {
-            deepest_queue: network.max_queue_bytes(),
-            allowance,
-            losses: network.losses,
+            deepest_queue: self.network.max_queue_bytes(),
+            allowance: trace::mean_and_min(windows),
+            losses: self.network.losses,
             ..Sample::default()
         }
     }
 
     fn fill_report(&self, report: &mut Report) {
-        report.counters = self.hosts.iter().map(|host| host.core.counters()).sum();
-        (report.losses, report.deepest_queue) = (self.network.losses, self.network.deepest_queue);
+        report.counters = self.hosts.iter().map(|host| host.driver.protocol().counters()).sum();
+        report.losses = self.network.losses;
+        report.deepest_queue = self.network.deepest_queue;
     }
 }
 
-fn explain(error: OpError) -> String {
-    match error {
-        OpError::PeerSilent(peer) | OpError::Undeliverable(peer) => {
-            format!("no path to host {} worked for 10 s", peer.0)
-        }
-        other => other.to_string(),
+/// What switches see of the datagram that is stored under `key`.
+fn frame_for(datagram: &Datagram, key: usize) -> Frame {
+    let Datagram { from, to, entropy, len, .. } = *datagram;
+    Frame {
+        datagram: key as u32,
+        to,
+        flow: hash(u64::from(from) << 40 | u64::from(to) << 16 | u64::from(entropy)) as u32,
+        size: (u32::from(len) + FRAMING).max(MIN_FRAME) as u16,
+        is_control: datagram.is_control(),
+        marked: false,
+        trim: None,
+    }
+}
+
+/// The driver's advice on firewalls and MTUs does not apply here. Simulated hosts never die, so a peer
+/// fails only when the paths to it do.
+fn explain(error: &uet_driver::Error) -> String {
+    match (error.kind(), error.peer()) {
+        (ErrorKind::Peer, Some(peer)) => format!("no path to host {} worked for 10 s", peer.0),
+        _ => error.to_string(),
     }
 }

@@ -1,5 +1,5 @@
-//! A deterministic, packet-level simulator of Clos fabrics. Its hosts run `uet-core` and exchange
-//! real header bytes, and its collectives are `uet-collective`'s schedules. Models of RoCEv2 and
+//! A deterministic, packet-level simulator of Clos fabrics. Each host is a real `uet-driver`
+//! on a simulated link, and collectives follow `uet-collective`'s schedules. Models of RoCEv2 and
 //! InfiniBand carry the same workloads.
 //!
 //! ```
@@ -18,6 +18,7 @@ mod error;
 mod event_queue;
 mod fault;
 mod frame;
+mod host_link;
 mod hosts;
 mod ideal;
 mod input;

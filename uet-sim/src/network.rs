@@ -17,7 +17,7 @@ pub(crate) struct Network {
     pub events: EventQueue<Frame>,
     pub losses: Losses,
     pub deepest_queue: u64,
-    /// The bodies of frames that will never arrive.
+    /// The datagrams of dropped and lost frames, for the hosts to free.
     pub discarded: Vec<u32>,
 }
 
@@ -84,7 +84,7 @@ impl Network {
             self.events.schedule_arrival(now, link.delay, index, frame);
         } else {
             self.losses.lost += 1;
-            self.discarded.push(frame.body);
+            self.discarded.push(frame.datagram);
         }
         let host = link.is_from_host().then_some(link.hop.link);
         let is_busy = self.start(now, index);
@@ -98,7 +98,7 @@ impl Network {
             Some(Loss::Trimmed) => self.losses.trimmed += 1,
             Some(Loss::Dropped(frame)) => {
                 self.losses.dropped += 1;
-                self.discarded.push(frame.body);
+                self.discarded.push(frame.datagram);
             }
         }
         if queues.is_idle() {

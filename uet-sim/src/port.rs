@@ -89,7 +89,7 @@ mod tests {
     use super::*;
 
     const DATA: Frame =
-        Frame { body: 0, to: 0, flow: 0, size: 1000, is_control: false, marked: false, trim: None };
+        Frame { datagram: 0, to: 0, flow: 0, size: 1000, is_control: false, marked: false, trim: None };
 
     #[test]
     fn overflow_is_trimmed_and_overtakes_and_marks_follow_the_queue_behind() {
@@ -106,7 +106,7 @@ mod tests {
     fn without_trimming_the_arrival_or_the_newest_is_dropped() {
         let limits = Limits { queue: 1000, marking: None, trim: None };
         let (mut queues, rng) = (Queues::default(), &mut Rng::new(0));
-        let dropped_itself = |&body: &u32| matches!(queues.push(Frame { body, ..DATA }, &limits, rng), Some(Loss::Dropped(it)) if it.body == body);
+        let dropped_itself = |&datagram: &u32| matches!(queues.push(Frame { datagram, ..DATA }, &limits, rng), Some(Loss::Dropped(it)) if it.datagram == datagram);
         assert!((400..600).contains(&(0..1000).filter(dropped_itself).count()));
     }
 }

@@ -4,11 +4,11 @@ use crate::error::Result;
 use crate::hosts::Uet;
 use crate::links::Links;
 use crate::lossless::Lossless;
-use crate::payloads::Payloads;
+use crate::payloads::Contents;
 use crate::report::FlowStats;
 use crate::trace::Tracer;
 use crate::{Fabric, Picos, Report, Sample, Scenario, ideal, microseconds, workload};
-use uet_core::{OpId, Placement, Span};
+use uet_core::{OpId, Placement, RegionId, Span};
 
 const EVENTS_PER_PROGRESS: u64 = 1 << 19;
 
@@ -25,9 +25,13 @@ pub(crate) struct Post {
 /// What workloads can do, on any fabric.
 pub(crate) trait Nics {
     fn now(&self) -> Picos;
-    fn memory(&mut self) -> &mut Payloads;
-    /// `is_lazy`: nobody waits for it to end.
-    fn send(&mut self, post: Post, is_lazy: bool);
+    /// Makes a buffer on a host. It holds bytes only if payloads are carried.
+    fn allocate(&mut self, host: u32, len: u64, contents: Contents) -> Span;
+    /// Frees a buffer that no operation uses. Returns its bytes, if payloads are carried.
+    fn free(&mut self, host: u32, region: RegionId) -> Option<Vec<u8>>;
+    fn send(&mut self, post: Post);
+    /// Sends a copy of the span, which may change at once. Nobody waits for the send, so its ACK may be delayed.
+    fn send_copy(&mut self, post: Post);
     fn recv(&mut self, post: Post, placement: Placement);
 }
 

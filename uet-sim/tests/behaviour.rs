@@ -121,6 +121,26 @@ fn flows_that_are_cut_off_fail_and_the_run_ends() {
 }
 
 #[test]
+fn a_rank_that_waits_for_a_late_peer_has_its_probes_answered() {
+    let mut scenario = scenario(Pattern::AllReduce, 13, 600_004);
+    scenario.faults = (0..4).map(|link| Fault::dies(link, Duration::from_micros(12))).collect();
+    let counters = scenario.run(|_| {}).unwrap().counters;
+    assert!(counters.probes > 0 && counters.foreign == 0, "{counters:?}");
+}
+
+#[test]
+fn real_payloads_and_crcs_change_no_result() {
+    for pattern in [Pattern::Incast, Pattern::AllReduce] {
+        let mut scenario = scenario(pattern, 13, 300_004);
+        scenario.faults = (0..16).map(|link| Fault::loses(link, 0.03)).collect();
+        let (headers_only, _) = run(&scenario);
+        assert!(pattern != Pattern::Incast || headers_only.losses.trimmed > 0);
+        scenario.verify = true;
+        assert_eq!(run(&scenario).0, headers_only);
+    }
+}
+
+#[test]
 fn software_hosts_that_batch_and_pause_neither_overflow_nor_mistake_a_pause_for_loss() {
     for pattern in [Pattern::Incast, Pattern::AllReduce] {
         let mut scenario = scenario(pattern, 8, 8 << 20);

@@ -2,6 +2,7 @@
 
 mod connection;
 mod dcqcn;
+mod memory;
 mod messages;
 mod switches;
 
@@ -10,16 +11,17 @@ pub use dcqcn::Dcqcn;
 use crate::event_queue::{Event, Timer};
 use crate::frame::{Framing, sending_time};
 use crate::links::Links;
-use crate::payloads::Payloads;
+use crate::payloads::Contents;
 use crate::rng::hash;
 use crate::simulation::{HostEvent, Model, Nics, Post};
 use crate::{Fabric, MICROSECOND, Picos, Report, Sample, Scenario, trace};
 use connection::{Connection, Response};
+use memory::Memory;
 use messages::Messages;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use switches::Switches;
-use uet_core::{Counters, Placement};
+use uet_core::{Counters, Placement, RegionId, Span};
 
 /// The transport's timer at a setting of 8. It fires only after a real loss, however long a pause lasts.
 const ACK_TIMEOUT: Picos = 1049 * MICROSECOND;
@@ -80,7 +82,7 @@ impl Lossless {
         Self {
             now: 0,
             switches: Switches::new(scenario),
-            messages: Messages::new(Payloads::new(scenario.verify)),
+            messages: Messages::new(Memory::new(scenario.verify)),
             connections,
             by_ends,
             nic_queues,
@@ -109,6 +111,24 @@ impl Lossless {
             self.switches.links.nic(from, plane),
             Packet { kind, connection: index, number, to, flow, size: size as u16, marked: false },
         )
+    }
+
+    /// Splits a message over the planes, with one segment on the connection of each.
+    fn stripe(&mut self, post: Post, is_copy: bool) {
+        let (ends, len) = ((post.host, post.peer), post.span.len);
+        let planes = self.usable_planes(ends);
+        let stripes = (len / MIN_STRIPE).clamp(1, planes.len() as u64);
+        let message = self.messages.add(post, is_copy, stripes as u32);
+        for stripe in 0..stripes {
+            let plane = planes[(hash(post.tag).wrapping_add(stripe) % planes.len() as u64) as usize];
+            let index = *self.by_ends.entry((ends.0, ends.1, plane)).or_insert_with(|| {
+                self.connections.push(Connection::new(ends, plane));
+                self.connections.len() as u32 - 1
+            });
+            self.connections[index as usize]
+                .push(message, len * (stripe + 1) / stripes - len * stripe / stripes);
+            self.activate(index);
+        }
     }
 
     fn respond(&mut self, kind: Kind, index: u32, number: u64) {
@@ -228,25 +248,21 @@ impl Nics for Lossless {
         self.now
     }
 
-    fn memory(&mut self) -> &mut Payloads {
-        &mut self.messages.memory
+    fn allocate(&mut self, _host: u32, len: u64, contents: Contents) -> Span {
+        self.messages.memory.allocate(len, contents)
     }
 
-    fn send(&mut self, post: Post, _: bool) {
-        let (ends, len) = ((post.host, post.peer), post.span.len);
-        let planes = self.usable_planes(ends);
-        let stripes = (len / MIN_STRIPE).clamp(1, planes.len() as u64);
-        let message = self.messages.add(post, stripes as u32);
-        for stripe in 0..stripes {
-            let plane = planes[(hash(post.tag).wrapping_add(stripe) % planes.len() as u64) as usize];
-            let index = *self.by_ends.entry((ends.0, ends.1, plane)).or_insert_with(|| {
-                self.connections.push(Connection::new(ends, plane));
-                self.connections.len() as u32 - 1
-            });
-            self.connections[index as usize]
-                .push(message, len * (stripe + 1) / stripes - len * stripe / stripes);
-            self.activate(index);
-        }
+    fn free(&mut self, _host: u32, region: RegionId) -> Option<Vec<u8>> {
+        self.messages.memory.free(region)
+    }
+
+    fn send(&mut self, post: Post) {
+        self.stripe(post, false);
+    }
+
+    fn send_copy(&mut self, post: Post) {
+        let span = self.messages.memory.copy_of(post.span);
+        self.stripe(Post { span, ..post }, true);
     }
 
     fn recv(&mut self, post: Post, placement: Placement) {

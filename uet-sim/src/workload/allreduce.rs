@@ -1,16 +1,16 @@
 //! An AllReduce in each group of hosts, by the schedule that the library would choose.
 
 use super::Workload;
-use crate::payloads::pattern;
+use crate::payloads::Contents;
 use crate::report::FlowStats;
 use crate::simulation::{Nics, Post};
 use uet_collective::{
     Buffers, Descriptor, Finish, Group, Kind, Label, Piece, Run, Schedule, Token, Transfer, Transport,
 };
-use uet_core::{DType, Memory, OpId, Placement, RegionId, Span};
+use uet_core::{DType, OpId, Placement, Span};
 
-/// Marks the send of a copy, whose region is in the rest of its id.
-const COPY: u64 = 1 << 63;
+/// The id of every send of a copy. No token has this value, as the schedule does not wait for such sends.
+const COPY: OpId = OpId(u64::MAX);
 
 pub(super) struct AllReduce<'a> {
     hosts: &'a [u32],
@@ -52,7 +52,8 @@ impl<'a> AllReduce<'a> {
             return;
         }
         self.runs[rank as usize] = None;
-        if hosts.memory().read(buffer).is_none_or(|bytes| bytes == self.expected()) {
+        let result = hosts.free(self.hosts[rank as usize], buffer.region);
+        if result.is_none_or(|bytes| bytes == self.expected()) {
             stats.finishes.push(hosts.now());
         } else {
             stats.fail(format!("rank {rank} has a wrong sum: please report this"));
@@ -63,7 +64,7 @@ impl<'a> AllReduce<'a> {
         self.expected.get_or_insert_with(|| {
             let mut sums = vec![0u32; self.size as usize / 4];
             for rank in 0..self.group as u32 {
-                let bytes: Vec<u8> = pattern(rank, self.size).collect();
+                let bytes = Contents::Pattern(rank).bytes(self.size);
                 sums.iter_mut()
                     .zip(bytes.as_chunks().0)
                     .for_each(|(sum, &it)| *sum = sum.wrapping_add(u32::from_le_bytes(it)));
@@ -79,8 +80,8 @@ impl Workload for AllReduce<'_> {
         place.chunk = self.chunk;
         let schedule =
             Schedule::new(place, Descriptor::new(Kind::AllReduce, self.size / 4, DType::U32), true);
-        self.runs[rank as usize] =
-            Some((Run::new(schedule), hosts.memory().allocate(self.size, pattern(place.rank, self.size))));
+        let buffer = hosts.allocate(self.hosts[rank as usize], self.size, Contents::Pattern(place.rank));
+        self.runs[rank as usize] = Some((Run::new(schedule), buffer));
         self.advance(rank, hosts, stats);
     }
 
@@ -92,24 +93,24 @@ impl Workload for AllReduce<'_> {
         hosts: &mut dyn Nics,
         stats: &mut FlowStats,
     ) {
-        let (rank, OpId(op)) = (self.ranks[host as usize], op);
-        match (result, &mut self.runs[rank as usize]) {
-            (Ok(_), _) if op >= COPY => hosts.memory().release(RegionId(op - COPY)),
-            (Ok(_), Some((run, _))) => {
-                run.complete(Token(op as u32));
-                self.advance(rank, hosts, stats);
-            }
+        let rank = self.ranks[host as usize];
+        if let Err(error) = result {
             // As in the library, one rank's failure is every rank's.
-            (Err(error), _) => self
-                .runs
-                .iter_mut()
-                .filter_map(Option::take)
-                .for_each(|_| stats.fail(format!("rank {rank}: {error}"))),
-            (_, None) => {}
+            for run in &mut self.runs {
+                if run.take().is_some() {
+                    stats.fail(format!("rank {rank}: {error}"));
+                }
+            }
+        } else if op != COPY
+            && let Some((run, _)) = &mut self.runs[rank as usize]
+        {
+            run.complete(Token(op.0 as u32));
+            self.advance(rank, hosts, stats);
         }
     }
 }
 
+/// Posts one rank's transfers on its host.
 struct RankTransport<'a> {
     host: u32,
     peers: &'a [u32],
@@ -126,13 +127,12 @@ impl RankTransport<'_> {
 
 impl Transport for RankTransport<'_> {
     fn send(&mut self, transfer: Transfer, label: Label, token: Token) {
-        self.hosts.send(self.post(transfer, label, token), false);
+        self.hosts.send(self.post(transfer, label, token));
     }
 
     fn send_copy(&mut self, transfer: Transfer, label: Label, token: Token) -> bool {
         let post = self.post(transfer, label, token);
-        let span = self.hosts.memory().copy_of(post.span);
-        self.hosts.send(Post { op: OpId(COPY | span.region.0), span, ..post }, true);
+        self.hosts.send_copy(Post { op: COPY, ..post });
         false
     }
 

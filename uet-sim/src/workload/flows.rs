@@ -1,12 +1,12 @@
 //! Flows: each is one tagged message, whose receive is posted as it starts.
 
 use super::Workload;
-use crate::payloads::pattern;
+use crate::payloads::Contents;
 use crate::report::FlowStats;
 use crate::simulation::{Nics, Post};
 use crate::traffic::Flow;
 use crate::triggers::{Trigger, TriggerCounts};
-use uet_core::{DType, Memory, OpId, Placement, ReduceOp, RegionId, Span};
+use uet_core::{DType, OpId, Placement, ReduceOp, RegionId};
 
 /// Added to zeros, a packet that is placed twice shows.
 const ADD: Placement = Placement::Reduce(DType::U8, ReduceOp::Sum);
@@ -29,14 +29,13 @@ impl<'a> Flows<'a> {
 
 impl Workload for Flows<'_> {
     fn start(&mut self, index: u32, hosts: &mut dyn Nics, _: &mut FlowStats) {
-        let (Flow { from, to, size, .. }, tag) = (self.flows[index as usize], index.into());
-        let (source, target) = (
-            hosts.memory().allocate(size, pattern(index, size)),
-            hosts.memory().allocate(size, std::iter::empty()),
-        );
+        let Flow { from, to, size, .. } = self.flows[index as usize];
+        let tag = u64::from(index);
+        let source = hosts.allocate(from, size, Contents::Pattern(index));
+        let target = hosts.allocate(to, size, Contents::Zeros);
         self.regions[index as usize] = [source.region, target.region];
         hosts.recv(Post { host: to, peer: from, op: OpId(tag), tag, span: target }, ADD);
-        hosts.send(Post { host: from, peer: to, op: OpId(tag), tag, span: source }, false);
+        hosts.send(Post { host: from, peer: to, op: OpId(tag), tag, span: source });
     }
 
     fn on_completion(
@@ -50,13 +49,17 @@ impl Workload for Flows<'_> {
         let index = op.0 as usize;
         let (flow, [source, target]) = (self.flows[index], self.regions[index]);
         let trigger = if host == flow.to {
-            let bytes = hosts.memory().read(Span::new(target, flow.size));
-            self.arrived_intact[index] = result.is_ok()
-                && bytes.is_none_or(|it| it.iter().copied().eq(pattern(index as u32, flow.size)));
-            hosts.memory().release(target);
-            flow.on_received.filter(|_| self.arrived_intact[index])
+            let is_exact = match hosts.free(host, target) {
+                Some(bytes) => bytes == Contents::Pattern(index as u32).bytes(flow.size),
+                None => true,
+            };
+            if result.is_err() || !is_exact {
+                return;
+            }
+            self.arrived_intact[index] = true;
+            flow.on_received
         } else {
-            hosts.memory().release(source);
+            hosts.free(host, source);
             let name = || format!("flow {}->{}", flow.from, flow.to);
             match result {
                 Ok(_) if self.arrived_intact[index] => stats.finishes.push(hosts.now()),
