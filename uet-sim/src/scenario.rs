@@ -5,6 +5,7 @@ use crate::frame::{FRAMING, Framing, PAYLOAD};
 use crate::traffic::Kind;
 use crate::{Dcqcn, Fault, NANOSECOND, Report, Topology, Traffic, simulation};
 use std::time::Duration;
+use uet_core::policy::{ControllerFactory, SelectorFactory};
 use uet_core::{Config, Congestion, Spraying};
 
 /// The most payload that a verified run may hold.
@@ -24,7 +25,7 @@ pub enum Overflow {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fabric {
-    /// `uet-core`. Only it heeds the settings of congestion, spraying, overflow, ECN and software.
+    /// UET, on the real driver. Only it uses the settings of congestion control, paths, overflow, ECN and software.
     #[default]
     Uet,
     /// A model of RoCEv2: one ECMP path for each connection, PFC, ECN and go-back-N.
@@ -68,6 +69,10 @@ pub struct Scenario {
     pub congestion: Congestion,
     /// How senders choose paths.
     pub spraying: Spraying,
+    /// Your own congestion controller, in place of NSCC's window. [`Congestion::Rccc`] has no window, and ignores it.
+    pub controller: Option<ControllerFactory>,
+    /// Your own path selector, in place of `spraying`.
+    pub selector: Option<SelectorFactory>,
     /// What full queues do.
     pub overflow: Overflow,
     /// Whether switches mark.
@@ -94,6 +99,8 @@ impl Scenario {
             traffic,
             congestion: Congestion::default(),
             spraying: Spraying::default(),
+            controller: None,
+            selector: None,
             overflow: Overflow::Trim,
             ecn: true,
             degraded_links: 0,
@@ -172,7 +179,11 @@ impl Scenario {
             (fabric.trims, fabric.framing) = (self.overflow == Overflow::Trim, FRAMING);
             config = Config::for_fabric(fabric);
         }
-        (config.congestion, config.spraying, config.payload_size) = (self.congestion, self.spraying, PAYLOAD);
+        config.payload_size = PAYLOAD;
+        config.congestion = self.congestion;
+        config.spraying = self.spraying;
+        config.controller = self.controller.clone();
+        config.selector = self.selector.clone();
         config
     }
 }
