@@ -53,7 +53,9 @@ impl Traffic {
                 "trigger" => reader.trigger(line)?,
                 "failure" => reader.failure(line)?,
                 keyword if header.read(keyword, &mut line)? => {
-                    if let Some(nodes) = header.get("Nodes").filter(|&nodes| nodes != topology.hosts.into()) {
+                    if let Some(nodes) =
+                        header.get("Nodes").filter(|&nodes| nodes != u64::from(topology.hosts))
+                    {
                         return Err(
                             line.error(format!("Nodes is {nodes}, but the topology has {}", topology.hosts))
                         );
