@@ -235,8 +235,6 @@ fn the_descriptor_is_readable_just_while_datagrams_wait_on_some_plane() {
     waiter.ring();
     assert!(!b.waiter.has_descriptor());
     let descriptor = waiter.descriptor().unwrap().unwrap();
-    // As root, the raw sockets may hold other programs' packets from before their filters were attached.
-    while b.receive(&mut |_, _| panic!("nothing was sent")) {}
     let event_loop = EventLoop::new(descriptor);
     for (plane, count) in [(0, 1), (1, 1), (0, sys::BATCH), (1, 3 * sys::BATCH + 1), (0, 2)] {
         assert!(!is_readable(descriptor));

@@ -32,7 +32,10 @@ impl TrimmedSocket {
         if destination.is_ipv6() {
             socket.set_recv_tclass_v6(true)?;
         }
-        Ok(Self { destination, socket, buffer: vec![0; sys::BATCH * MAX_TRIMMED_LEN], skipped: 0, eager: 0 })
+        // Until the filter was attached, the socket got all of the host's UDP. That would end the first wait.
+        let mut buffer = vec![0; sys::BATCH * MAX_TRIMMED_LEN];
+        while sys::receive(&socket, &mut buffer, sys::BATCH, |_| {}).is_ok_and(|count| count == sys::BATCH) {}
+        Ok(Self { destination, socket, buffer, skipped: 0, eager: 0 })
     }
 
     pub fn socket(&self) -> &Socket {
