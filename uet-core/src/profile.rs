@@ -34,7 +34,7 @@ impl Fabric {
 pub(crate) struct Tuning {
     /// Bytes received that force an ACK.
     pub ack_trigger: u32,
-    /// How long an ACK that nobody asked for waits for data to piggyback on.
+    /// How long an ACK that nobody asked for waits for data to piggyback on, until the peer's round trip is known.
     pub ack_delay: Nanos,
     /// The round trip assumed before the first sample.
     pub initial_rtt: Nanos,
@@ -69,9 +69,10 @@ impl Tuning {
         burst_time: 250 * MICROSECOND,
     };
 
-    /// Where hosts share processors, rounds are slow, and an ACK sent on its own would slow them further.
-    pub fn follow_host_rtt(&mut self, rtt: Nanos) {
-        self.ack_delay = (4 * rtt).clamp(Self::HOST.ack_delay, MILLISECOND);
+    /// A host's ACK delay towards a peer with this round trip. Where hosts share processors, round trips
+    /// are slow, and an ACK sent on its own would slow them further.
+    pub fn host_ack_delay(rtt: Nanos) -> Nanos {
+        (4 * rtt).clamp(Self::HOST.ack_delay, MILLISECOND)
     }
 
     pub fn new(config: &Config) -> Self {

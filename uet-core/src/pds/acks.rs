@@ -23,6 +23,8 @@ pub(crate) struct Trigger {
 #[derive(Default)]
 pub(crate) struct AckState {
     pub trigger: Trigger,
+    /// How long an ACK that nobody asked for may wait.
+    pub delay: Nanos,
     urgent: bool,
     /// When the ACK that is owed stops waiting for data to piggyback on.
     deadline: Option<Nanos>,
@@ -48,7 +50,7 @@ impl AckState {
         }
         self.bytes = self.bytes.saturating_add(size.max(MIN_COUNTED));
         self.urgent |= urgent || trigger.marked || trigger.retx || self.bytes >= tuning.ack_trigger;
-        self.deadline = self.deadline.or(trigger.arrived.map(|at| at + tuning.ack_delay));
+        self.deadline = self.deadline.or(trigger.arrived.map(|at| at + self.delay));
         self.note(trigger.psn);
         self.blocks |= 1 << (trigger.psn.0 / 64 % 64);
     }
@@ -96,7 +98,7 @@ impl AckState {
     pub fn is_worth_piggybacking(&self, now: Nanos, tuning: &Tuning) -> bool {
         self.urgent
             || self.deadline.is_some_and(|deadline| {
-                self.bytes >= tuning.ack_trigger / 4 || deadline <= now + tuning.ack_delay / 2
+                self.bytes >= tuning.ack_trigger / 4 || deadline <= now + self.delay / 2
             })
     }
 
@@ -118,7 +120,7 @@ impl AckState {
                 return base;
             }
         }
-        *self = Self { trigger: self.trigger, awaited: self.awaited, ..Self::default() };
+        *self = Self { trigger: self.trigger, delay: self.delay, awaited: self.awaited, ..Self::default() };
         // Reaching back shows the holes before the newest arrival.
         later(high.plus(-63), first)
     }

@@ -78,6 +78,7 @@ impl TargetPdc {
         memory: &mut impl Memory,
         cx: &mut Context,
     ) -> Result<(), NackCode> {
+        self.acks.delay = sender.ack_delay();
         let psn = request.psn;
         let message = match payload {
             _ if request.ordered != self.pdc.ordered => return Err(NackCode::PDC_MODE_MISMATCH),

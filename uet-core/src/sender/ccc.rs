@@ -18,6 +18,8 @@ pub(super) struct Ccc {
     /// When the packet that drew the last ACK would have been acknowledged, had its ACK not been held.
     pub last_report: Nanos,
     pub counts: PathTable,
+    /// How long we delay ACKs to this peer. It sees the same round trip, so this is also our guess of its delay.
+    pub ack_delay: Nanos,
     /// The most payload that the path carries in a packet, as far as the driver has said.
     pub max_payload: u32,
 }
@@ -37,6 +39,7 @@ impl Ccc {
             cwnd: Window::new(&cx.config, &setup),
             loss: LossDetector::new(cx.tuning.reordering),
             last_report: 0,
+            ack_delay: cx.tuning.ack_delay,
             max_payload: u32::MAX,
             counts: PathTable::new(if cx.config.counts_paths { cx.config.entropies } else { 0 }),
         }

@@ -6,6 +6,7 @@ use super::initiator::{InitiatorPdc, Phase};
 use crate::context::Context;
 use crate::pds::{AckEffect, AckReport, Cause, Content, Delivered, Sent, State};
 use crate::policy::{AckEvent, LossEvent, PathFeedback};
+use crate::profile::Tuning;
 use crate::ses::Outbox;
 use crate::wire::{Ack, AckFormat, AckRequest, CcType, Nack, NackCode, Psn, SesResponse};
 use crate::{Nanos, PathCounters, Trim};
@@ -71,7 +72,7 @@ impl InitiatorPdc {
         if let Some(rtt) = rtt {
             ccc.rtt.sample(rtt);
             if cx.config.fabric.is_none() {
-                cx.tuning.follow_host_rtt(ccc.rtt.smoothed());
+                ccc.ack_delay = Tuning::host_ack_delay(ccc.rtt.smoothed());
             }
         }
         if let Some(sent) = exact.filter(|_| rtt.is_some_and(|rtt| rtt <= ccc.rtt.smoothed())) {

@@ -310,6 +310,10 @@ impl Sender {
         self.resize(cx);
     }
 
+    pub fn ack_delay(&self) -> Nanos {
+        self.ccc.ack_delay
+    }
+
     /// The sizes of packets to this peer.
     pub fn sizes(&self, cx: &Context) -> Sizes {
         self.ccc.sizes(cx)

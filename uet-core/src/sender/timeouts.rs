@@ -36,7 +36,7 @@ impl InitiatorPdc {
                     || self.window.has_waiting()
                     || is_shut()
                     || self.window.in_flight() >= cx.tuning.ack_trigger.into();
-                self.probe_timer.deadline(probe_timeout + if is_prompt { 0 } else { cx.tuning.ack_delay })
+                self.probe_timer.deadline(probe_timeout + if is_prompt { 0 } else { ccc.ack_delay })
             }
             Some(credit) if self.lacks_credit(outbox) => {
                 self.probe_timer.deadline(probe_timeout.max(credit.probe_timeout()))
