@@ -122,6 +122,7 @@ pub trait Memory {
     fn place(&mut self, to: Span, placement: Placement, bytes: &[u8]);
 
     /// Lets `change` read and write a span of a registered region. A driver that registers none need not.
+    /// If `change` is not called, the atomic or short read that needed it is refused.
     fn update(&mut self, _span: Span, _change: &mut dyn FnMut(&mut [u8])) {}
 
     /// Lends `len` bytes for a message that no receive matches yet, or declines.

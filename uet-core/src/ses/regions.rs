@@ -38,6 +38,27 @@ pub(crate) fn is_remote_access(opcode: Opcode) -> bool {
     matches!(opcode, Opcode::WRITE | Opcode::READ | Opcode::ATOMIC | Opcode::FETCHING_ATOMIC)
 }
 
+/// Fails if the driver has not implemented [`Memory::update`], whose default does nothing.
+fn update(memory: &mut impl Memory, span: Span, mut change: impl FnMut(&mut [u8])) -> Result<(), ReturnCode> {
+    let mut has_run = false;
+    memory.update(span, &mut |bytes| {
+        has_run = true;
+        change(bytes);
+    });
+    if has_run || span.len == 0 { Ok(()) } else { Err(ReturnCode::UNSUPPORTED_OP) }
+}
+
+/// The response to a read that is short enough to be answered in its ACK.
+pub(super) fn read_into_reply(
+    header: &SesRequest,
+    span: Span,
+    memory: &mut impl Memory,
+) -> Result<Reply, ReturnCode> {
+    let mut reply = Reply::with_data(header, &[]);
+    update(memory, span, |bytes| reply = Reply::with_data(header, bytes))?;
+    Ok(reply)
+}
+
 impl Regions {
     /// Returns the key.
     pub fn add(&mut self, span: Span, access: Access, secret: u64) -> u64 {
@@ -154,21 +175,21 @@ impl Regions {
             return Err(ReturnCode::AMO_UNSUPPORTED_SIZE);
         }
         if !is_single {
-            memory.update(whole.part(header.message_offset.into(), segment.len.into()), &mut |elements| {
+            update(memory, whole.part(header.message_offset.into(), segment.len.into()), |elements| {
                 for (element, operand) in
                     elements.chunks_exact_mut(size).zip(segment.bytes.chunks_exact(size))
                 {
                     atomic::apply(op, dtype, element, atomic::from_big_endian(operand), 0);
                 }
-            });
+            })?;
             return Ok(Executed::Nothing);
         }
         let operand =
             if op.compares() { header.atomic.swap as u64 } else { atomic::from_big_endian(segment.bytes) };
         let mut old = 0;
-        memory.update(whole, &mut |element| {
+        update(memory, whole, |element| {
             old = atomic::apply(op, dtype, element, operand, header.atomic.compare as u64)
-        });
+        })?;
         Ok(if fetches {
             Executed::Reply(Reply::with_data(header, &old.to_be_bytes()[8 - size..]))
         } else {

@@ -1,7 +1,7 @@
 //! Executing one fresh request: finding or opening its message, and placing its bytes.
 
 use super::matcher::{Admission, Body};
-use super::regions::{check_address, is_remote_access};
+use super::regions::{check_address, is_remote_access, read_into_reply};
 use super::reply::MAX_IN_ACK;
 use super::{Executed, Outgoing, Reply, Segment, Stream, Tokens, data_header};
 use crate::context::Context;
@@ -133,9 +133,10 @@ impl Stream {
             Ok(Executed::Nothing) => Outcome::Accepted,
             Ok(Executed::Reply(reply)) => Outcome::Guaranteed(reply),
             Ok(Executed::Read(span)) if header.request_length as usize <= MAX_IN_ACK => {
-                let mut reply = Reply::with_data(header, &[]);
-                memory.update(span, &mut |bytes| reply = Reply::with_data(header, bytes));
-                Outcome::Guaranteed(reply)
+                match read_into_reply(header, span, memory) {
+                    Ok(reply) => Outcome::Guaranteed(reply),
+                    Err(code) => segment.respond(code),
+                }
             }
             Ok(Executed::Read(span))
                 if handle.send_back(Outgoing::read_data(peer, data_header(header, 0), span), cx) =>
