@@ -7,7 +7,7 @@ use crate::packet::NOMINAL_OVERHEAD;
 use crate::peer::Peer;
 use crate::peer_table::{PeerTable, ReadyQueue};
 use crate::profile::Sizes;
-use crate::ses::{Outgoing, Receive};
+use crate::ses::{Outgoing, Receive, SendLocation};
 use crate::timers::Timers;
 use crate::uud::Datagrams;
 use crate::wire::trailer::Encapsulation;
@@ -31,6 +31,8 @@ pub struct Endpoint {
     touched: ReadyQueue,
     with_feedback: ReadyQueue,
     with_data: ReadyQueue,
+    /// Peers that may have been sending registered memory when they were last looked at.
+    with_read_data: ReadyQueue,
     timers: Timers,
     datagrams: Datagrams,
     /// The replies and datagrams that have left since a peer had a turn.
@@ -41,15 +43,17 @@ impl Endpoint {
     /// Makes an endpoint with no peers. Their state is made on first use.
     pub fn new(config: Config) -> Result<Self, ConfigError> {
         config.check()?;
+        let cx = Context::new(config);
         Ok(Self {
-            cx: Context::new(config),
+            with_read_data: ReadyQueue::default(),
             peers: PeerTable::default(),
             touched: ReadyQueue::default(),
             with_feedback: ReadyQueue::default(),
             with_data: ReadyQueue::default(),
             timers: Timers::default(),
-            datagrams: Datagrams::default(),
+            datagrams: Datagrams::new(cx.sizes),
             ahead_of_peers: 0,
+            cx,
         })
     }
 
@@ -77,11 +81,13 @@ impl Endpoint {
         }
         let len = message.check(sizes.payload)?;
         let (peer, cx) = self.watch(message.to.peer)?;
-        match message.to.delivery {
+        let delivery = message.to.delivery;
+        let serial = match delivery {
             Delivery::Rud | Delivery::Rod => peer.sender.send(op, message, len, cx),
             Delivery::Rudi => peer.send_idempotent(Outgoing::new(op, message, len, 0), cx),
-            Delivery::Uud => self.datagrams.push(Outgoing::new(op, message, len, 0)),
-        }
+            Delivery::Uud => self.datagrams.send(op, message, len),
+        };
+        self.cx.events.sends.insert(op, SendLocation { peer: message.to.peer, delivery, serial });
         Ok(())
     }
 
@@ -98,8 +104,12 @@ impl Endpoint {
     pub fn deregister(&mut self, region: RegionId) {
         self.cx.regions.remove(region);
         self.cx.replies.retain(|reply| reply.payload.is_none_or(|span| span.region != region));
-        for (_, peer) in self.peers.iter_mut() {
-            peer.sender.revoke(region);
+        self.refresh();
+        while let Some(slot) = self.with_read_data.pop() {
+            if let Some(peer) = self.peers.at(slot) {
+                peer.sender.revoke(region);
+                self.touched.push(slot);
+            }
         }
     }
 
@@ -164,13 +174,9 @@ impl Endpoint {
         self.cx.advance(now);
         self.cx.matcher.cancel(&mut chosen, memory, &mut self.cx.events);
         self.cx.immediates.cancel(&mut chosen, &mut self.cx.events);
-        self.cancel_sends(&mut chosen);
-    }
-
-    fn cancel_sends(&mut self, chosen: &mut impl FnMut(OpId) -> bool) {
-        self.datagrams.cancel(chosen, &mut self.cx);
+        self.datagrams.cancel(&mut chosen, &mut self.cx.events);
         for (slot, peer) in self.peers.iter_mut() {
-            peer.cancel(chosen, &mut self.cx);
+            peer.cancel(&mut chosen, &mut self.cx);
             self.touched.push(slot);
         }
     }
@@ -182,7 +188,16 @@ impl Endpoint {
         self.cx.advance(now);
         self.cx.matcher.cancel_operation(op, memory, &mut self.cx.events);
         self.cx.immediates.cancel_operation(op, &mut self.cx.events);
-        self.cancel_sends(&mut |other| other == op);
+        let Some(&SendLocation { peer, delivery, serial }) = self.cx.events.sends.get(&op) else { return };
+        if delivery == Delivery::Uud {
+            return self.datagrams.cancel_operation(op, serial, &mut self.cx.events);
+        }
+        let Some((peer, cx)) = self.touch(peer) else { return };
+        if delivery == Delivery::Rudi {
+            peer.cancel_idempotent(serial, cx);
+        } else {
+            peer.sender.cancel_operation(op, serial, &mut cx.events);
+        }
     }
 
     /// Ends every operation that depends on `peer` with [`OpError::Removed`], and frees all its state. The
@@ -196,7 +211,7 @@ impl Endpoint {
         let Some((slot, mut state)) = self.peers.remove(peer) else { return };
         self.timers.disarm(slot);
         state.fail(OpError::Removed(peer), memory, &mut self.cx);
-        self.datagrams.fail_peer(peer, OpError::Removed(peer), &mut self.cx);
+        self.datagrams.fail_peer(peer, OpError::Removed(peer), &mut self.cx.events);
         self.cx.replies.retain(|reply| reply.peer != peer);
         self.pass_events(memory);
     }
@@ -394,7 +409,7 @@ impl Endpoint {
             return Err(ConfigError { setting: "max_peers", allowed: "at least the number of peers" });
         };
         state.sender.limit_payload(payload_size, cx);
-        self.datagrams.limit_payload(peer, payload_size, &mut self.cx);
+        self.datagrams.limit_payload(peer, payload_size, &mut self.cx.events);
         Ok(())
     }
 
@@ -465,6 +480,9 @@ impl Endpoint {
             peer.settle(cx);
             if peer.receiver.has_urgent_feedback(cx) {
                 self.with_feedback.push(slot);
+            }
+            if peer.sender.has_read_data() {
+                self.with_read_data.push(slot);
             }
             if peer.can_send(cx) {
                 self.with_data.push(slot);

@@ -128,8 +128,14 @@ impl Peer {
         }
     }
 
-    pub fn send_idempotent(&mut self, message: Outgoing, cx: &mut Context) {
-        self.rudi.get_or_insert_with(|| Box::new(RudiSender::new(cx))).push(message);
+    pub fn send_idempotent(&mut self, message: Outgoing, cx: &mut Context) -> u32 {
+        self.rudi.get_or_insert_with(|| Box::new(RudiSender::new(cx))).push(message)
+    }
+
+    pub fn cancel_idempotent(&mut self, serial: u32, cx: &mut Context) {
+        if let Some(rudi) = &mut self.rudi {
+            rudi.cancel_operation(serial, cx);
+        }
     }
 
     /// Opens and closes PDCs as the events since the last call require.

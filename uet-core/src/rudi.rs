@@ -39,21 +39,27 @@ pub(crate) struct RudiSender {
 
 impl RudiSender {
     pub fn new(cx: &mut Context) -> Self {
-        let (operations, last_operation, packets) = <_>::default();
         Self {
-            operations,
-            last_operation,
-            packets,
+            operations: BTreeMap::new(),
+            last_operation: 0,
+            packets: VecDeque::new(),
             last_id: cx.random(),
             rtt: RttEstimate::new(&cx.tuning),
             progressed: true,
         }
     }
 
-    pub fn push(&mut self, message: Outgoing) {
+    /// Returns the low half of the operation's number, as its serial.
+    pub fn push(&mut self, message: Outgoing) -> u32 {
         self.progressed |= self.operations.is_empty();
         self.last_operation += 1;
         self.operations.insert(self.last_operation, Operation { message, next_offset: Some(0) });
+        self.last_operation as u32
+    }
+
+    pub fn cancel_operation(&mut self, serial: u32, cx: &mut Context) {
+        let age = (self.last_operation as u32).wrapping_sub(serial);
+        self.end(self.last_operation.wrapping_sub(age.into()), Err(OpError::Cancelled), cx);
     }
 
     pub fn can_send(&self, cx: &Context) -> bool {

@@ -1,26 +1,36 @@
 //! Unreliable datagrams that wait for their turn on the link.
 
 use crate::context::Context;
-use crate::ses::Outgoing;
+use crate::op::NOT_A_DATAGRAM;
+use crate::profile::Sizes;
+use crate::ses::{Backlog, Events, Outgoing};
 use crate::wire::Pds;
-use crate::{OpError, OpId, PeerId, Transmit};
-use std::collections::VecDeque;
+use crate::{Message, OpError, OpId, PeerId, Transmit};
 
-#[derive(Default)]
-pub(crate) struct Datagrams(VecDeque<Outgoing>);
+pub(crate) struct Datagrams {
+    queued: Backlog,
+    last_serial: u32,
+}
 
 impl Datagrams {
-    pub fn push(&mut self, message: Outgoing) {
-        self.0.push_back(message);
+    pub fn new(sizes: Sizes) -> Self {
+        Self { queued: Backlog::new(sizes), last_serial: 0 }
+    }
+
+    /// Returns the datagram's serial.
+    pub fn send(&mut self, op: OpId, message: &Message, len: u32) -> u32 {
+        self.last_serial = self.last_serial.wrapping_add(1);
+        self.queued.push(Outgoing::new(op, message, len, self.last_serial));
+        self.last_serial
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.queued.is_empty()
     }
 
-    /// It completes as it leaves: the driver reads its payload before it looks for completions.
+    /// A datagram completes as it leaves: the driver reads its payload before it looks for completions.
     pub fn transmit(&mut self, cx: &mut Context) -> Option<Transmit> {
-        let mut message = self.0.pop_front()?;
+        let mut message = self.queued.pop()?;
         let built = message.build(message.fragment(0, &mut Some(0), cx.sizes)?, &cx.config);
         message.end(Ok(()), &mut cx.events);
         cx.counters.data_packets += 1;
@@ -28,30 +38,24 @@ impl Datagrams {
         Some(built.into_transmit(message.envelope.peer, entropy, Pds::Uud))
     }
 
-    pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, cx: &mut Context) {
-        self.fail(|message| message.op().is_some_and(&mut *chosen), OpError::Cancelled, cx);
+    pub fn cancel_operation(&mut self, op: OpId, serial: u32, events: &mut Events) {
+        self.queued.cancel(op, serial, events);
     }
 
-    pub fn fail_peer(&mut self, peer: PeerId, error: OpError, cx: &mut Context) {
-        self.fail(|message| message.envelope.peer == peer, error, cx);
+    pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, events: &mut Events) {
+        self.queued.fail(|message| message.op().is_some_and(&mut *chosen), OpError::Cancelled, events);
+    }
+
+    pub fn fail_peer(&mut self, peer: PeerId, error: OpError, events: &mut Events) {
+        self.queued.fail(|message| message.envelope.peer == peer, error, events);
     }
 
     /// A datagram cannot be split, so one that no longer fits a packet fails.
-    pub fn limit_payload(&mut self, peer: PeerId, max_payload: u32, cx: &mut Context) {
-        self.fail(
+    pub fn limit_payload(&mut self, peer: PeerId, max_payload: u32, events: &mut Events) {
+        self.queued.fail(
             |it| it.envelope.peer == peer && it.envelope.len > max_payload,
-            crate::op::NOT_A_DATAGRAM,
-            cx,
+            NOT_A_DATAGRAM,
+            events,
         );
-    }
-
-    fn fail(&mut self, mut chosen: impl FnMut(&Outgoing) -> bool, error: OpError, cx: &mut Context) {
-        self.0.retain_mut(|message| {
-            let is_chosen = chosen(message);
-            if is_chosen {
-                message.end(Err(error), &mut cx.events);
-            }
-            !is_chosen
-        });
     }
 }

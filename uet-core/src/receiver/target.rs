@@ -17,8 +17,8 @@ const REPEATED_RESPONSES: usize = 32;
 const SERVICE_TIME_UNIT: Nanos = 128;
 
 impl TransmitHandle for (&mut Sender, PdcInfo) {
-    fn restart(&mut self, tokens: Tokens) -> bool {
-        self.0.restart(tokens)
+    fn restart(&mut self, tokens: Tokens, cx: &Context) -> bool {
+        self.0.restart(tokens, cx)
     }
 
     fn send_back(&mut self, data: Outgoing, cx: &mut Context) -> bool {

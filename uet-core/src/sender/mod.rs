@@ -10,7 +10,7 @@ use crate::congestion::Credit;
 use crate::context::Context;
 use crate::pds::{Content, State, TARGET_IDS};
 use crate::profile::Sizes;
-use crate::ses::{Outbox, Outgoing, Tokens};
+use crate::ses::{Events, Outbox, Outgoing, Tokens};
 use crate::wire::{Ack, Control, ControlType, Nack, Pds, Psn, Ses, SesResponse};
 use crate::{Delivery, Memory, Message, Nanos, OpError, OpId, PeerId, PeerReport, Transmit, earliest};
 use ccc::Ccc;
@@ -64,14 +64,20 @@ impl Sender {
         Self { peer, queues, turn: BULK, ccc, last_id: cx.random() as u16, last_token: cx.random() }
     }
 
-    pub fn send(&mut self, op: OpId, message: &Message, len: u32, cx: &Context) {
+    /// Returns the message's serial.
+    pub fn send(&mut self, op: OpId, message: &Message, len: u32, cx: &Context) -> u32 {
         self.last_token = self.last_token.wrapping_add(1);
+        // A message may stay deferred for a whole lap of the tokens.
+        while self.queues.iter().any(|queue| queue.outbox.holds_token(self.last_token)) {
+            self.last_token = self.last_token.wrapping_add(1);
+        }
         let queue = match message.to.delivery {
             Delivery::Rod => self.add_ordered_queue(cx),
             _ if message.urgent && len <= self.sizes(cx).payload => URGENT,
             _ => BULK,
         };
         self.push(queue, Outgoing::new(op, message, len, self.last_token), cx);
+        self.last_token
     }
 
     fn add_ordered_queue(&mut self, cx: &Context) -> usize {
@@ -89,11 +95,44 @@ impl Sender {
     }
 
     pub fn ask_for_restart(&mut self, tokens: Tokens) {
-        self.queues[URGENT].outbox.push(Outgoing::ready_to_restart(self.peer, tokens));
+        self.push_control(Outgoing::ready_to_restart(self.peer, tokens));
     }
 
-    pub fn restart(&mut self, tokens: Tokens) -> bool {
-        self.queues.iter_mut().any(|queue| queue.outbox.restart(tokens))
+    /// Queues a message of the protocol's own.
+    fn push_control(&mut self, mut message: Outgoing) {
+        message.serial = self.last_token;
+        self.queues[URGENT].outbox.push(message);
+    }
+
+    /// The target wants a deferred message. Returns whether it is here.
+    pub fn restart(&mut self, tokens: Tokens, _cx: &Context) -> bool {
+        let Some((index, message)) = self.take_deferred(tokens.sender) else { return false };
+        self.queues[index].outbox.restart(message, tokens);
+        true
+    }
+
+    fn take_deferred(&mut self, token: u32) -> Option<(usize, Outgoing)> {
+        for take in [Outbox::take_deferred, Outbox::take_started] {
+            for (index, queue) in self.queues.iter_mut().enumerate() {
+                if let Some(message) = take(&mut queue.outbox, token) {
+                    return Some((index, message));
+                }
+            }
+        }
+        None
+    }
+
+    pub fn cancel_operation(&mut self, op: OpId, serial: u32, events: &mut Events) {
+        for queue in &mut self.queues {
+            if queue.outbox.cancel_waiting(op, serial, events) {
+                return;
+            }
+        }
+        for queue in &mut self.queues {
+            if queue.outbox.cancel_started(op, events) {
+                return;
+            }
+        }
     }
 
     /// Makes the peer answer, if nothing outstanding does already.
@@ -128,6 +167,11 @@ impl Sender {
 
     /// Opens, clears and closes PDCs as the events since the last call require.
     pub fn settle(&mut self, cx: &mut Context) {
+        for index in 0..self.queues.len() {
+            while let Some(message) = self.queues[index].outbox.take_cancellation() {
+                self.push_control(message);
+            }
+        }
         for index in 0..self.queues.len() {
             if index <= ORDERED && self.queues[index].outbox.has_unsent() {
                 self.open(index, cx);

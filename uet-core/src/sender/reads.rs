@@ -67,6 +67,11 @@ impl Sender {
         }
     }
 
+    /// Whether registered memory is waiting to be sent, or to be acknowledged.
+    pub fn has_read_data(&self) -> bool {
+        self.queues.iter().skip(ORDERED + 1).any(|queue| !queue.outbox.is_empty())
+    }
+
     pub fn revoke(&mut self, region: RegionId) {
         self.queues.iter_mut().skip(ORDERED + 1).for_each(|queue| queue.outbox.revoke(region));
     }

@@ -1,6 +1,8 @@
 //! Semantics: cutting messages into packets, matching them to receives, and placing their bytes.
 
 mod atomic;
+mod backlog;
+mod deferred;
 mod immediates;
 mod matcher;
 mod outbox;
@@ -11,6 +13,7 @@ mod segment;
 mod stream;
 mod target;
 
+pub(crate) use backlog::Backlog;
 pub(crate) use immediates::Immediates;
 pub(crate) use matcher::{Matcher, Receive};
 pub(crate) use outbox::Outbox;
@@ -21,7 +24,8 @@ pub(crate) use segment::Segment;
 pub(crate) use stream::Stream;
 pub(crate) use target::{Outcome, TransmitHandle, take_datagram};
 
-use crate::{Completion, Envelope, OpError, OpId, PeerId};
+use crate::{Completion, Delivery, Envelope, OpError, OpId, PeerId};
+use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
 /// The two names of a deferred message: its sender's, and its receiver's.
@@ -31,10 +35,20 @@ pub(crate) struct Tokens {
     pub receiver: u32,
 }
 
+/// Where to look for an unfinished send.
+#[derive(Clone, Copy)]
+pub(crate) struct SendLocation {
+    pub peer: PeerId,
+    pub delivery: Delivery,
+    pub serial: u32,
+}
+
 /// What the sending and receiving halves have to tell the caller and each other.
 #[derive(Default)]
 pub(crate) struct Events {
     pub completions: VecDeque<Completion>,
+    /// The sends that have not completed, so that one can be cancelled without a search.
+    pub sends: FxHashMap<OpId, SendLocation>,
     /// Deferred messages whose receive has been posted, so that their senders should be told.
     pub ready_to_restart: Vec<(PeerId, Tokens)>,
     /// Those of them whose senders could not be told, or no longer have the message.

@@ -3,8 +3,9 @@
 //! Every send is deferrable, so the receiver decides whether an unexpected message is stashed or
 //! stays here until its receive is posted. No budget has to be agreed, and none can be overrun.
 
+use super::deferred::Deferred;
 use super::outgoing::{BuiltPacket, Owner};
-use super::{Events, Fragment, Outgoing, Tokens, atomic};
+use super::{Backlog, Events, Fragment, Outgoing, Tokens, atomic};
 use crate::profile::Sizes;
 use crate::wire::{ResponseFormat, ResponseOpcode, ReturnCode, SesResponse};
 use crate::{Config, Memory, OpError, OpId, Placement, RegionId, push_sparingly};
@@ -26,56 +27,74 @@ struct Started {
 }
 
 pub(crate) struct Outbox {
-    sizes: Sizes,
-    queued: VecDeque<Outgoing>,
+    queued: Backlog,
     /// In the order of their ids, which count up from `first_id` and tell the target the send order.
     started: VecDeque<Started>,
     first_id: u16,
-    /// Kept until the target asks for them.
-    deferred: VecDeque<Outgoing>,
-    /// The credit that `queued` will need.
-    queued_charge: u64,
+    /// Made on first use. Its restarts go before `queued`, since their receives are waiting.
+    deferred: Option<Box<Deferred>>,
     /// The sum of `missing`.
     reading: u64,
 }
 
 impl Outbox {
     pub fn new(sizes: Sizes) -> Self {
-        let (queued, started, deferred) = <_>::default();
-        Self { sizes, queued, started, first_id: 0, deferred, queued_charge: 0, reading: 0 }
+        Self {
+            queued: Backlog::new(sizes),
+            started: VecDeque::new(),
+            first_id: 0,
+            deferred: None,
+            reading: 0,
+        }
+    }
+
+    fn sizes(&self) -> Sizes {
+        self.queued.sizes()
     }
 
     pub fn push(&mut self, message: Outgoing) {
-        self.queued_charge += message.charge(0, self.sizes);
-        push_sparingly(&mut self.queued, message);
+        self.queued.push(message);
     }
 
+    /// The message that is being cut into packets, and where its next packet starts.
     fn unfinished(&self) -> Option<(&Outgoing, u32)> {
-        self.started.back().and_then(|started| Some((&started.message, started.next_offset?)))
+        let last = self.started.back()?;
+        Some((&last.message, last.next_offset?))
+    }
+
+    fn next_to_start(&self) -> Option<&Outgoing> {
+        self.deferred.as_ref().and_then(|deferred| deferred.next_restart()).or(self.queued.front())
     }
 
     pub fn has_unsent(&self) -> bool {
-        !self.queued.is_empty() || self.unfinished().is_some()
+        self.unfinished().is_some() || self.next_to_start().is_some()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.queued.is_empty() && self.started.is_empty() && self.deferred.is_empty()
+        self.queued.is_empty()
+            && self.started.is_empty()
+            && self.deferred.as_ref().is_none_or(|it| it.is_empty())
     }
 
     /// The credit that everything unsent will need.
     pub fn backlog(&self) -> u64 {
-        let unfinished = self.unfinished().map(|(message, offset)| message.charge(offset, self.sizes));
-        self.queued_charge + unfinished.unwrap_or(0)
+        let unfinished =
+            self.unfinished().map_or(0, |(message, offset)| message.charge(offset, self.sizes()));
+        self.queued.charge() + unfinished + self.deferred.as_ref().map_or(0, |it| it.restart_charge())
     }
 
     /// Whether the next packet may be cut now.
     pub fn has_room(&self) -> bool {
+        if self.started.len() >= MAX_STARTED {
+            return false;
+        }
+        if self.reading == 0 {
+            return true;
+        }
         // A read's bytes are taken as they leave its target, so an ordered write could change them until then.
         let is_fenced =
-            || self.unfinished().is_none() && self.queued.front().is_some_and(Outgoing::waits_for_reads);
-        self.started.len() < MAX_STARTED
-            && (self.reading == 0
-                || (self.reading < MAX_READ_AHEAD * u64::from(self.sizes.payload) && !is_fenced()))
+            self.unfinished().is_none() && self.next_to_start().is_some_and(Outgoing::waits_for_reads);
+        !is_fenced && self.reading < MAX_READ_AHEAD * u64::from(self.sizes().payload)
     }
 
     pub fn is_reading(&self) -> bool {
@@ -88,9 +107,10 @@ impl Outbox {
 
     /// Cuts the next packet, and says how many bytes it carries.
     pub fn next_fragment(&mut self) -> Option<(Fragment, u16)> {
+        let sizes = self.sizes();
         if self.unfinished().is_none() {
-            let message = self.queued.pop_front()?;
-            self.queued_charge -= message.charge(0, self.sizes);
+            let restart = self.deferred.as_mut().and_then(|deferred| deferred.pop_restart(sizes));
+            let message = restart.or_else(|| self.queued.pop())?;
             push_sparingly(
                 &mut self.started,
                 Started { message, next_offset: Some(0), unanswered: 0, missing: 0 },
@@ -98,12 +118,14 @@ impl Outbox {
         }
         let message_id = self.first_id.wrapping_add(self.started.len() as u16).wrapping_sub(1);
         let started = self.started.back_mut()?;
-        let fragment = started.message.fragment(message_id, &mut started.next_offset, self.sizes)?;
+        let fragment = started.message.fragment(message_id, &mut started.next_offset, sizes)?;
         started.unanswered += 1;
-        let asked = started.message.destination().map_or(0, |_| fragment.len);
-        started.missing += u32::from(asked);
-        self.reading += u64::from(asked);
-        Some((fragment, fragment.len - asked))
+        if started.message.destination().is_none() {
+            return Some((fragment, fragment.len));
+        }
+        started.missing += u32::from(fragment.len);
+        self.reading += u64::from(fragment.len);
+        Some((fragment, 0))
     }
 
     fn index(&self, message_id: u16) -> usize {
@@ -133,9 +155,8 @@ impl Outbox {
         let mut refuse =
             |message: &mut Outgoing, code| message.end(Err(OpError::Refused(peer, code)), events);
         match response.filter(has_verdict) {
-            Some(_)
-                if matches!(message.owner, Owner::Restart)
-                    && response.is_some_and(|it| it.0.return_code != ReturnCode::OK) =>
+            Some((header, _))
+                if matches!(message.owner, Owner::Restart) && header.return_code != ReturnCode::OK =>
             {
                 message.end(Err(OpError::Abandoned(peer)), events)
             }
@@ -147,9 +168,18 @@ impl Outbox {
             Some((header, data)) if header.format == ResponseFormat::Data => {
                 return self.land(index, header, data, memory, events);
             }
-            Some((header, _)) if header.modified_length == 0 && message.may_be_deferred() => {
-                self.deferred.push_back(*message);
-                message.owner = Owner::Deferred;
+            Some((header, _)) if header.modified_length == 0 && message.is_deferrable() => {
+                match message.owner {
+                    Owner::Caller(..) => self.deferred.get_or_insert_default().hold(*message),
+                    // It was cancelled while this response was on its way.
+                    Owner::Gone => {
+                        self.deferred.get_or_insert_default().cancellations.push(message.cancellation())
+                    }
+                    _ => {}
+                }
+                if message.op().is_some() {
+                    message.owner = Owner::Deferred;
+                }
             }
             Some((header, _)) if header.modified_length < message.envelope.len => {
                 refuse(message, ReturnCode::TOO_LONG)
@@ -217,65 +247,86 @@ impl Outbox {
 
     /// No packet names this region from now on.
     pub fn revoke(&mut self, region: RegionId) {
-        self.started
-            .iter_mut()
-            .map(|it| &mut it.message)
-            .chain(&mut self.queued)
-            .for_each(|it| it.revoke(region));
-        self.resize(self.sizes);
+        for started in &mut self.started {
+            started.message.revoke(region);
+        }
+        self.queued.revoke(region);
     }
 
-    /// The target wants a deferred message, which goes next. Returns whether it is here.
-    pub fn restart(&mut self, tokens: Tokens) -> bool {
-        let is_it = |message: &Outgoing| message.tokens.sender == tokens.sender && message.may_be_deferred();
-        let message = if let Some(at) = self.deferred.iter().position(is_it) {
-            self.deferred.remove(at)
-        } else {
-            // The request can overtake the response that defers.
-            self.started.iter_mut().map(|it| &mut it.message).find(|it| is_it(it)).map(|attempt| {
-                let message = *attempt;
-                attempt.owner = Owner::Deferred;
-                message
-            })
-        };
-        let Some(mut message) = message else { return false };
+    pub fn holds_token(&self, token: u32) -> bool {
+        self.deferred.as_ref().is_some_and(|it| it.contains(token))
+    }
+
+    /// Takes out a deferred message that its target now wants.
+    pub fn take_deferred(&mut self, token: u32) -> Option<Outgoing> {
+        self.deferred.as_mut()?.take_held(token)
+    }
+
+    /// The same where the request has overtaken the response that defers.
+    pub fn take_started(&mut self, token: u32) -> Option<Outgoing> {
+        let is_it = |it: &Outgoing| it.serial == token && it.op().is_some() && it.is_deferrable();
+        let attempt = &mut self.started.iter_mut().find(|it| is_it(&it.message))?.message;
+        let message = *attempt;
+        attempt.owner = Owner::Deferred;
+        Some(message)
+    }
+
+    /// Sends a deferred message again, before all that is queued.
+    pub fn restart(&mut self, mut message: Outgoing, tokens: Tokens) {
         message.tokens = tokens;
-        self.queued_charge += message.charge(0, self.sizes);
-        let behind_other_restarts = self.queued.partition_point(|queued| queued.tokens.receiver != 0);
-        self.queued.insert(behind_other_restarts, message);
+        self.deferred.get_or_insert_default().push_restart(message, self.queued.sizes());
+    }
+
+    /// The next message that tells the target of a deferred send that it was cancelled.
+    pub fn take_cancellation(&mut self) -> Option<Outgoing> {
+        self.deferred.as_mut()?.cancellations.pop()
+    }
+
+    /// Cancels a message that is queued or deferred. Returns whether it was.
+    pub fn cancel_waiting(&mut self, op: OpId, serial: u32, events: &mut Events) -> bool {
+        self.queued.cancel(op, serial, events)
+            || self.deferred.as_mut().is_some_and(|it| it.cancel(serial, self.queued.sizes(), events))
+    }
+
+    /// Cancels a message that is under way, of which there is about a window's worth. Returns whether it was.
+    pub fn cancel_started(&mut self, op: OpId, events: &mut Events) -> bool {
+        let Some(index) = self.started.iter().position(|it| it.message.op() == Some(op)) else {
+            return false;
+        };
+        self.cancel_at(index, events);
         true
     }
 
+    fn cancel_at(&mut self, index: usize, events: &mut Events) {
+        self.started[index].message.end(Err(OpError::Cancelled), events);
+        // A read that was only waiting for data is over.
+        self.settle(index, events);
+    }
+
     pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, events: &mut Events) {
-        let mut cancel = |message: &mut Outgoing| {
-            let cancelled = message.op().is_some_and(&mut *chosen);
-            if cancelled {
-                message.end(Err(OpError::Cancelled), events);
-            }
-            cancelled
-        };
-        // A receive is waiting for a restart, so that one still goes, as an error.
-        self.queued.retain_mut(|message| !cancel(message) || message.tokens.receiver != 0);
-        self.deferred.retain_mut(|message| !cancel(message));
-        self.started.iter_mut().for_each(|started| _ = cancel(&mut started.message));
-        // From the back, as the front may be removed. A read that was only waiting for data is over.
+        self.queued.fail(|message| message.op().is_some_and(&mut *chosen), OpError::Cancelled, events);
+        if let Some(deferred) = &mut self.deferred {
+            deferred.cancel_chosen(chosen, self.queued.sizes(), events);
+        }
+        // From the back, as the front may be removed.
         for index in (0..self.started.len()).rev() {
-            if self.started.get(index).is_some_and(|it| it.missing > 0) {
-                self.settle(index, events);
+            if self.started.get(index).and_then(|it| it.message.op()).is_some_and(&mut *chosen) {
+                self.cancel_at(index, events);
             }
         }
-        self.resize(self.sizes);
     }
 
     /// Packets are cut to these sizes from now on.
     pub fn resize(&mut self, sizes: Sizes) {
-        self.sizes = sizes;
-        self.queued_charge = self.queued.iter().map(|message| message.charge(0, sizes)).sum();
+        self.queued.resize(sizes);
+        if let Some(deferred) = &mut self.deferred {
+            deferred.resize(sizes);
+        }
     }
 
     pub fn operations(&self) -> impl Iterator<Item = OpId> {
-        let all = self.started.iter().map(|it| &it.message).chain(&self.queued).chain(&self.deferred);
-        all.filter_map(Outgoing::op)
+        let started = self.started.iter().filter_map(|it| it.message.op());
+        started.chain(self.queued.operations()).chain(self.deferred.iter().flat_map(|it| it.operations()))
     }
 
     /// The next message is the first of a new PDC.
@@ -287,14 +338,20 @@ impl Outbox {
     /// would have new PSNs, pass the duplicate check and be reduced twice.
     pub fn fail_started(&mut self, error: OpError, events: &mut Events) {
         self.reading = 0;
-        let started = self.started.drain(..).map(|started| started.message);
-        started.chain(self.deferred.drain(..)).for_each(|mut message| message.end(Err(error), events));
+        for mut started in self.started.drain(..) {
+            started.message.end(Err(error), events);
+        }
+        if let Some(deferred) = &mut self.deferred {
+            deferred.fail_held(error, events);
+        }
     }
 
     pub fn fail_all(&mut self, error: OpError, events: &mut Events) {
         self.fail_started(error, events);
-        self.queued.drain(..).for_each(|mut message| message.end(Err(error), events));
-        self.queued_charge = 0;
+        if let Some(deferred) = self.deferred.take() {
+            deferred.fail_all(error, events);
+        }
+        self.queued.fail(|_| true, error, events);
     }
 }
 
@@ -344,14 +401,15 @@ mod tests {
     fn a_restart_that_overtakes_the_deferral_sends_the_message_once_more() {
         let (mut outbox, mut events) = (outbox_with(20_000), Events::default());
         let first = next_packet(&mut outbox);
-        assert!(outbox.restart(Tokens { sender: 7, receiver: 9 }));
+        let message = outbox.take_started(7).unwrap();
+        outbox.restart(message, Tokens { sender: 7, receiver: 9 });
         let deferral =
             SesResponse { opcode: ResponseOpcode::RESPONSE, return_code: ReturnCode::OK, ..<_>::default() };
         outbox.on_response(first.0, Some((&deferral, &[])), &mut NoMemory, &mut events);
         let (end, again) = (next_packet(&mut outbox), next_packet(&mut outbox));
         assert!(end.1.eom && !end.1.ie && end.2.is_none());
         assert!(again.1.som && again.1.target_restart_token == 9 && again.1.message_id == 1);
-        assert!(events.completions.is_empty() && !outbox.restart(Tokens { sender: 7, receiver: 9 }));
+        assert!(events.completions.is_empty() && outbox.take_started(7).is_none());
     }
 
     #[test]

@@ -31,6 +31,8 @@ pub(super) enum Owner {
     Deferred,
     /// Its operation has ended, so what remains is sent without data and marked as an error.
     Gone,
+    /// It was cancelled before it started, and only keeps its place in a `Backlog`.
+    Withdrawn,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +49,8 @@ pub(crate) struct Outgoing {
     kind: Kind,
     target: Target,
     pub envelope: Envelope,
+    /// Counts up in each queue, so that a message can be found by bisection. It is also a send's restart token.
+    pub serial: u32,
     pub(super) tokens: Tokens,
     lazy: bool,
     /// What an atomic fetched.
@@ -64,7 +68,7 @@ pub(crate) struct BuiltPacket {
 }
 
 impl Outgoing {
-    pub fn new(op: OpId, message: &Message, len: u32, token: u32) -> Self {
+    pub fn new(op: OpId, message: &Message, len: u32, serial: u32) -> Self {
         let (target, initiator) = (message.to, message.initiator.unwrap_or(0));
         Self {
             owner: Owner::Caller(op, message.span),
@@ -78,7 +82,8 @@ impl Outgoing {
                 len,
                 data: message.header_data,
             },
-            tokens: Tokens { sender: token, receiver: 0 },
+            serial,
+            tokens: Tokens { sender: serial, receiver: 0 },
             lazy: message.lazy,
             value: 0,
         }
@@ -86,7 +91,16 @@ impl Outgoing {
 
     fn unasked(peer: PeerId, owner: Owner, kind: Kind, len: u32) -> Self {
         let envelope = Envelope { peer, queue: 0, tag: None, initiator: 0, len, data: None };
-        Self { owner, kind, target: peer.into(), envelope, tokens: Tokens::default(), lazy: true, value: 0 }
+        Self {
+            owner,
+            kind,
+            target: peer.into(),
+            envelope,
+            serial: 0,
+            tokens: Tokens::default(),
+            lazy: true,
+            value: 0,
+        }
     }
 
     pub fn ready_to_restart(peer: PeerId, tokens: Tokens) -> Self {
@@ -103,7 +117,10 @@ impl Outgoing {
 
     pub fn end(&mut self, result: Result<(), OpError>, events: &mut Events) {
         match (self.owner, result) {
-            (Owner::Caller(op, _), _) => events.complete_with(op, result.map(|()| self.envelope), self.value),
+            (Owner::Caller(op, _), _) => {
+                events.sends.remove(&op);
+                events.complete_with(op, result.map(|()| self.envelope), self.value);
+            }
             (Owner::Restart, Err(error)) => {
                 events.not_restarted.push((self.envelope.peer, self.tokens, error))
             }
@@ -119,10 +136,20 @@ impl Outgoing {
         }
     }
 
-    pub(super) fn may_be_deferred(&self) -> bool {
-        matches!((self.owner, self.kind), (Owner::Caller(..), Kind::Request(Action::Send)))
-            && self.tokens.receiver == 0
-            && self.envelope.len > 0
+    /// Whether it is the first attempt at a send that has bytes to leave with us.
+    pub(super) fn is_deferrable(&self) -> bool {
+        matches!(self.kind, Kind::Request(Action::Send)) && !self.is_restart() && self.envelope.len > 0
+    }
+
+    /// Whether it is the second attempt at a deferred send.
+    pub(super) fn is_restart(&self) -> bool {
+        self.tokens.receiver != 0
+    }
+
+    /// The message that makes a receiver forget this deferred one: an empty send with the same token, marked
+    /// as an initiator error. A receiver that does not know the convention just refuses it.
+    pub(super) fn cancellation(&self) -> Self {
+        Self { owner: Owner::Gone, envelope: Envelope { len: 0, ..self.envelope }, ..*self }
     }
 
     pub(super) fn waits_for_reads(&self) -> bool {
@@ -144,7 +171,7 @@ impl Outgoing {
     }
 
     /// The bytes from `offset` on that are still to be sent or asked for.
-    fn left(&self, offset: u32) -> u32 {
+    pub(super) fn left(&self, offset: u32) -> u32 {
         if matches!(self.owner, Owner::Caller(..) | Owner::Region(_)) {
             self.envelope.len - offset
         } else {

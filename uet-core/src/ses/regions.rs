@@ -5,7 +5,8 @@
 
 use super::{Reply, Segment, atomic};
 use crate::wire::{Opcode, RequestFormat, ReturnCode, SesRequest};
-use crate::{Access, AtomicOp, Config, DType, Memory, Placement, Span};
+use crate::{Access, AtomicOp, Config, DType, Memory, Placement, RegionId, Span};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
 /// The bit of a key that allows RUDI.
@@ -23,7 +24,12 @@ pub(crate) enum Executed {
 }
 
 #[derive(Default)]
-pub(crate) struct Regions(BTreeMap<(u16, u64), (Span, Access)>);
+pub(crate) struct Regions {
+    /// By resource index and key.
+    spans: BTreeMap<(u16, u64), (Span, Access)>,
+    /// The indexes and keys of each region.
+    keys: FxHashMap<RegionId, Vec<(u16, u64)>>,
+}
 
 /// Whether a request is for this endpoint at all.
 pub(crate) fn check_address(header: &SesRequest, config: &Config) -> Result<(), ReturnCode> {
@@ -65,25 +71,29 @@ impl Regions {
         let key_from = |step| {
             (secret.wrapping_add(step) % (1 << SECRET_BITS)) | if access.idempotent { IDEMPOTENT } else { 0 }
         };
-        let key = (0..).map(key_from).find(|&key| !self.0.contains_key(&(access.index, key))).unwrap_or(0);
-        self.0.insert((access.index, key), (span, access));
+        let key =
+            (0..).map(key_from).find(|&key| !self.spans.contains_key(&(access.index, key))).unwrap_or(0);
+        self.spans.insert((access.index, key), (span, access));
+        self.keys.entry(span.region).or_default().push((access.index, key));
         key
     }
 
-    pub fn remove(&mut self, region: crate::RegionId) {
-        self.0.retain(|_, (span, _)| span.region != region);
+    pub fn remove(&mut self, region: RegionId) {
+        for key in self.keys.remove(&region).unwrap_or_default() {
+            self.spans.remove(&key);
+        }
     }
 
     /// The `len` bytes that a message is about, if it may have them.
     fn resolve(&self, header: &SesRequest, len: u64, config: &Config) -> Result<Span, ReturnCode> {
         let index = header.resource_index;
-        let found = self.0.get(&(index, header.match_bits));
+        let found = self.spans.get(&(index, header.match_bits));
         let (reads, writes) = match header.opcode {
             Opcode::FETCHING_ATOMIC => (true, header.atomic.opcode != AtomicOp::Read as u8),
             opcode => (opcode == Opcode::READ, opcode != Opcode::READ),
         };
         match found {
-            None if self.0.range((index, 0)..=(index, u64::MAX)).next().is_none() => {
+            None if self.spans.range((index, 0)..=(index, u64::MAX)).next().is_none() => {
                 Err(ReturnCode::BAD_INDEX)
             }
             _ if header.ri_generation != 0 => Err(ReturnCode::BAD_GENERATION),

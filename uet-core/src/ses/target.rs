@@ -27,7 +27,7 @@ impl Segment<'_> {
 /// What a request may want of our sending half.
 pub(crate) trait TransmitHandle {
     /// Sends a deferred message again, if it is there.
-    fn restart(&mut self, tokens: Tokens) -> bool;
+    fn restart(&mut self, tokens: Tokens, cx: &Context) -> bool;
 
     /// Sends data in the return direction of the request's PDC, if there is room.
     fn send_back(&mut self, data: Outgoing, cx: &mut Context) -> bool;
@@ -47,6 +47,13 @@ impl Stream {
         let header = segment.header;
         if is_remote_access(header.opcode) {
             return self.access(peer, (psn, no_hole_before), segment, handle, memory, cx);
+        }
+        if header.ie
+            && header.target_restart_token == 0
+            && let Some(token) = segment.restart_token()
+            && check_message_address(header, &cx.config).is_ok()
+        {
+            cx.matcher.abandon_deferred(peer, token, memory, &mut cx.events);
         }
         let mut outcome = Outcome::Accepted;
         let index = match self.find(psn, header) {
@@ -216,7 +223,7 @@ fn open(
         _ if is_failed(header) => Admission::Failed(ReturnCode::INITIATOR_ERROR),
         Opcode::NO_OP => return None,
         Opcode::DEFERRABLE_RTR
-            if theirs != 0 && handle.restart(Tokens { sender: ours, receiver: theirs }) =>
+            if theirs != 0 && handle.restart(Tokens { sender: ours, receiver: theirs }, cx) =>
         {
             return None;
         }

@@ -364,6 +364,19 @@ impl Matcher {
         }
     }
 
+    /// The sender has cancelled the deferred message that it gave this token.
+    pub(super) fn abandon_deferred(
+        &mut self,
+        peer: PeerId,
+        token: u32,
+        memory: &mut impl Memory,
+        events: &mut Events,
+    ) {
+        if let Some(slot) = self.messages.by_token.first((peer, token)) {
+            self.end(slot, Err(OpError::Abandoned(peer)), memory, events);
+        }
+    }
+
     /// The sender of a deferred message could not be asked for it, or no longer has it.
     pub fn fail_restart(
         &mut self,
