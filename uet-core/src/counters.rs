@@ -144,3 +144,13 @@ counters! {
     /// Those of them that were closed in good order.
     pdcs_closed,
 }
+
+impl Counters {
+    pub(crate) fn count_request(&mut self, is_retransmission: bool) {
+        if is_retransmission {
+            self.retransmits += 1;
+        } else {
+            self.data_packets += 1;
+        }
+    }
+}

@@ -36,7 +36,7 @@ pub struct Message {
     pub(crate) action: Action,
     pub(crate) span: Span,
     pub(crate) header_data: Option<u64>,
-    #[expect(dead_code, reason = "all channels share one PDC")]
+
     pub(crate) channel: u32,
     pub(crate) tag: Option<u64>,
     pub(crate) initiator: Option<u32>,

@@ -93,7 +93,7 @@ impl RudiSender {
         let packet = self.packets.iter_mut().find(|packet| packet.sent_at.is_none())?;
         (packet.sent_at, packet.transmissions) = (Some(cx.now), packet.transmissions.saturating_add(1));
         let rudi = Rudi { retx: packet.transmissions > 1, pkt_id: packet.id, ..Rudi::default() };
-        *if rudi.retx { &mut cx.counters.retransmits } else { &mut cx.counters.data_packets } += 1;
+        cx.counters.count_request(rudi.retx);
         let built = self.operations.get(&packet.operation)?.message.build(packet.fragment, &cx.config);
         Some(built.into_transmit(peer, entropy, Pds::Rudi(rudi)))
     }

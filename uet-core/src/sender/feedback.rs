@@ -49,7 +49,7 @@ impl InitiatorPdc {
         let reported = service_time(ack).map_or(ccc.last_report, |held| now.saturating_sub(held));
         let since_report = reported.saturating_sub(std::mem::replace(&mut ccc.last_report, reported));
 
-        let (in_flight, mut bytes) = (self.window.in_flight(), 0);
+        let (in_flight, mut bytes) = (self.peer_in_flight(), 0);
         let progressed = self.window.acknowledge(&report, |progress| match progress {
             AckEffect::Arrived(sent) => {
                 bytes += u64::from(sent.size);
@@ -114,7 +114,8 @@ impl InitiatorPdc {
     fn find_losses(&mut self, report: &AckReport, cause: Option<Delivered>, ccc: &mut Ccc, cx: &mut Context) {
         let (Ccc { paths, rtt, cwnd, loss, counts, .. }, now) = (ccc, cx.now);
         let mut any = false;
-        loss.inspect(now, &mut self.window, report, cause, rtt, |sent, in_flight| {
+        loss.inspect(now, &mut self.window, report, cause, rtt, |sent, own_in_flight| {
+            let in_flight = own_in_flight + self.others.bytes;
             any = true;
             cx.counters.inferred_losses += 1;
             counts.count(sent.entropy, PathCounters::lose);
@@ -161,7 +162,7 @@ impl InitiatorPdc {
                     .iter_mut()
                     .for_each(|credit| credit.on_loss(now, cx.sizes.charge(sent.size), trim));
                 if !(last_hop && self.credit.is_some()) {
-                    let (in_flight, rtt) = (self.window.in_flight(), ccc.rtt.smoothed());
+                    let (in_flight, rtt) = (self.peer_in_flight(), ccc.rtt.smoothed());
                     ccc.cwnd.on_loss(now, LossEvent { size: sent.size.into(), in_flight, rtt, trim });
                 }
                 self.probe_timer.restart(now);
@@ -208,7 +209,7 @@ impl InitiatorPdc {
             ccc.count(sent.entropy, PathCounters::lose);
             ccc.cwnd.on_loss(
                 cx.now,
-                LossEvent { size: sent.size.into(), in_flight: self.window.in_flight(), rtt, trim: None },
+                LossEvent { size: sent.size.into(), in_flight: self.peer_in_flight(), rtt, trim: None },
             );
             self.probe_timer.on_transmit(cx.now);
             self.must_rewind = true;

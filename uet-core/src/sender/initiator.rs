@@ -1,6 +1,8 @@
 //! One PDC that we opened: what it may send next, and the packets themselves.
 
+use super::PdcInfo;
 use super::ccc::Ccc;
+use super::queue::Role;
 use crate::congestion::{Credit, Need};
 use crate::context::Context;
 use crate::pds::{Content, ProbeTimer, SendWindow};
@@ -17,6 +19,14 @@ pub(super) enum Phase {
     Closing,
 }
 
+/// Nominal bytes that have been sent and not acknowledged.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Flight {
+    pub bytes: u64,
+    /// Those of them that went on standing credit.
+    pub unscheduled: u64,
+}
+
 pub(super) struct InitiatorPdc {
     pub peer: PeerId,
     pub id: u16,
@@ -31,6 +41,8 @@ pub(super) struct InitiatorPdc {
     pub must_rewind: bool,
     pub phase: Phase,
     pub window: SendWindow,
+    /// What the peer's other PDCs have in flight.
+    pub others: Flight,
     pub probe_timer: ProbeTimer,
     /// The window applies. It does not to the PDC of single urgent packets.
     pub windowed: bool,
@@ -49,22 +61,31 @@ pub(super) struct InitiatorPdc {
 }
 
 impl InitiatorPdc {
-    pub fn new(peer: PeerId, id: u16, start: Psn, governed: bool, cx: &Context) -> Self {
+    pub fn new(peer: PeerId, id: u16, start: Psn, role: Role, cx: &Context) -> Self {
         let config = &cx.config;
-        let credit = Credit::new(config, cx.sizes);
+        let governed = role != Role::Urgent;
+        let credit = if governed && config.congestion.has_credit() {
+            Some(Credit::new(config, cx.sizes))
+        } else {
+            None
+        };
+        // The idle timeout counts from now, in case the other PDCs keep the window full at first.
+        let mut probe_timer = ProbeTimer::default();
+        probe_timer.restart(cx.now);
         Self {
             peer,
             id,
             remote_id: None,
             start,
-            ordered: false,
+            ordered: role == Role::Ordered,
             path: None,
             must_rewind: false,
             phase: Phase::Open,
             window: SendWindow::new(start),
-            probe_timer: ProbeTimer::default(),
+            others: Flight::default(),
+            probe_timer,
             windowed: governed && config.congestion.has_window(),
-            credit: Some(credit).filter(|_| governed && config.congestion.has_credit()),
+            credit,
             paused_until: None,
             refusals: 0,
             may_force: false,
@@ -72,6 +93,33 @@ impl InitiatorPdc {
             ack_requested: false,
             progressed: true,
         }
+    }
+
+    /// The return direction of a PDC that the peer opened.
+    pub fn returning(peer: PeerId, of: PdcInfo, cx: &Context) -> Self {
+        Self {
+            remote_id: Some(of.remote_id),
+            ordered: of.ordered,
+            ..Self::new(peer, of.id, of.start, Role::Return, cx)
+        }
+    }
+
+    pub fn flight(&self) -> Flight {
+        let bytes = self.window.in_flight();
+        Flight { bytes, unscheduled: self.credit.as_ref().map_or(0, Credit::unscheduled).min(bytes) }
+    }
+
+    /// The bytes that count against the congestion window.
+    pub fn peer_in_flight(&self) -> u64 {
+        self.window.in_flight() + self.others.bytes
+    }
+
+    /// Standing credit is meant to fit the receiver's buffer, so all PDCs share one allowance in flight.
+    /// Each may still have one packet out, whose ACK wakes it and which asks for its own grants.
+    fn has_share_of_credit(&self, credit: &Credit) -> bool {
+        self.others.unscheduled == 0
+            || self.window.in_flight() == 0
+            || credit.allows_beside(self.others.unscheduled + self.flight().unscheduled)
     }
 
     pub fn lacks_credit(&self, outbox: &Outbox) -> bool {
@@ -98,8 +146,11 @@ impl InitiatorPdc {
             return self.paused_until.is_none() && resend;
         }
         (resend || (outbox.has_unsent() && outbox.has_room() && self.window.has_room()))
-            && (!self.windowed || ccc.cwnd.allows(now, self.window.in_flight(), resend))
-            && self.credit.as_ref().is_none_or(|credit| credit.allows(resend))
+            && (!self.windowed || ccc.cwnd.allows(now, self.peer_in_flight(), resend))
+            && self
+                .credit
+                .as_ref()
+                .is_none_or(|credit| credit.allows(resend) && (resend || self.has_share_of_credit(credit)))
     }
 
     /// Resends all that follows a loss, if the target will have dropped it.
@@ -129,6 +180,7 @@ impl InitiatorPdc {
     pub fn transmit(
         &mut self,
         entropy: u16,
+        ends_burst: bool,
         outbox: &mut Outbox,
         ccc: &mut Ccc,
         cx: &mut Context,
@@ -150,7 +202,7 @@ impl InitiatorPdc {
                 self.control(entropy, Control { ctl_type, retx, ar: true, psn, ..Control::default() }),
             );
         };
-        *if retx { &mut cx.counters.retransmits } else { &mut cx.counters.data_packets } += 1;
+        cx.counters.count_request(retx);
         self.credit.iter_mut().for_each(|credit| credit.spend(cx.sizes.charge(sent.size), retx));
         if self.windowed {
             ccc.cwnd.on_transmit(cx.now);
@@ -158,7 +210,9 @@ impl InitiatorPdc {
         ccc.count(entropy, |path| path.sent += 1);
         let built = outbox.packet(fragment, &cx.config);
         let awaited = built.awaited;
-        let held_back = outbox.has_unsent() && !self.can_send(outbox, ccc, cx.now);
+        // With several PDCs under one window, none may reach the ACK trigger before the window is full.
+        let yields_turn = ends_burst && self.others.bytes > 0;
+        let held_back = outbox.has_unsent() && (yields_turn || !self.can_send(outbox, ccc, cx.now));
         // With this much in flight, ACKs will come unasked.
         let is_clocked =
             cx.config.fabric.is_some() && self.window.in_flight() > 2 * u64::from(cx.tuning.ack_trigger);

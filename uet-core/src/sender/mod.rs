@@ -1,48 +1,35 @@
 //! Everything that we send to one peer, on a few PDCs that open and close as needed.
+//!
+//! The PDCs take turns, a burst each, under one congestion window.
 
 mod ccc;
+mod channels;
 mod feedback;
 mod initiator;
+mod queue;
 mod reads;
 mod timeouts;
 
-use crate::congestion::Credit;
 use crate::context::Context;
-use crate::pds::{Content, State, TARGET_IDS};
+use crate::pds::TARGET_IDS;
 use crate::profile::Sizes;
 use crate::ses::{Events, Outbox, Outgoing, Tokens};
 use crate::wire::{Ack, Control, ControlType, Nack, Pds, Psn, Ses, SesResponse};
 use crate::{Delivery, Memory, Message, Nanos, OpError, OpId, PeerId, PeerReport, Transmit, earliest};
 use ccc::Ccc;
+use channels::Channel;
 use feedback::End;
-use initiator::{InitiatorPdc, Phase};
+use initiator::{Flight, InitiatorPdc, Phase};
+use queue::{Role, SendQueue};
 
-/// Messages never interleave on a PDC, so restart requests, keep-alives and urgent messages have
-/// one of their own. They are single packets, and congestion control does not hold them.
+/// The index of the queue with [`Role::Urgent`].
 const URGENT: usize = 0;
-const BULK: usize = 1;
-const ORDERED: usize = 2;
-
-struct SendQueue {
-    outbox: Outbox,
-    pdc: Option<Box<InitiatorPdc>>,
-}
-
-impl SendQueue {
-    fn new(sizes: Sizes) -> Self {
-        Self { outbox: Outbox::new(sizes), pdc: None }
-    }
-
-    fn can_send(&self, ccc: &Ccc, now: Nanos) -> bool {
-        self.pdc.as_ref().is_some_and(|pdc| pdc.can_send(&self.outbox, ccc, now))
-    }
-}
 
 pub(crate) struct Sender {
     peer: PeerId,
-    /// `ORDERED` is made on first use, and those after it come and go with the peer's PDCs.
+    /// The urgent queue, then the others in the order of their first use.
     queues: Vec<SendQueue>,
-    /// The lane that sent last, apart from the urgent one.
+    /// The queue that sent last, apart from the urgent one.
     turn: usize,
     ccc: Ccc,
     last_id: u16,
@@ -60,8 +47,9 @@ pub(crate) struct PdcInfo {
 
 impl Sender {
     pub fn new(peer: PeerId, cx: &mut Context) -> Self {
-        let (queues, ccc) = (vec![SendQueue::new(cx.sizes), SendQueue::new(cx.sizes)], Ccc::new(peer, cx));
-        Self { peer, queues, turn: BULK, ccc, last_id: cx.random() as u16, last_token: cx.random() }
+        let queues = vec![SendQueue::new(Role::Urgent, cx.sizes), SendQueue::new(Role::Unordered, cx.sizes)];
+        let ccc = Ccc::new(peer, cx);
+        Self { peer, queues, turn: URGENT + 1, ccc, last_id: cx.random() as u16, last_token: cx.random() }
     }
 
     /// Returns the message's serial.
@@ -71,27 +59,29 @@ impl Sender {
         while self.queues.iter().any(|queue| queue.outbox.holds_token(self.last_token)) {
             self.last_token = self.last_token.wrapping_add(1);
         }
-        let queue = match message.to.delivery {
-            Delivery::Rod => self.add_ordered_queue(cx),
-            _ if message.urgent && len <= self.sizes(cx).payload => URGENT,
-            _ => BULK,
+        let outgoing = Outgoing::new(op, message, len, self.last_token);
+        let index = if message.to.delivery == Delivery::Rod {
+            let ordered = self.queues.iter().position(|queue| queue.role == Role::Ordered);
+            ordered.unwrap_or_else(|| self.add_queue(Role::Ordered, cx))
+        } else if message.urgent && len <= self.sizes(cx).payload {
+            URGENT
+        } else {
+            self.bind(Channel::of(message, len), &outgoing, cx)
         };
-        self.push(queue, Outgoing::new(op, message, len, self.last_token), cx);
+        self.push(index, outgoing, cx);
         self.last_token
     }
 
-    fn add_ordered_queue(&mut self, cx: &Context) -> usize {
-        self.queues.resize_with(self.queues.len().max(ORDERED + 1), || SendQueue::new(self.ccc.sizes(cx)));
-        ORDERED
+    fn add_queue(&mut self, role: Role, cx: &Context) -> usize {
+        self.queues.reserve_exact(1);
+        self.queues.push(SendQueue::new(role, self.ccc.sizes(cx)));
+        self.queues.len() - 1
     }
 
-    fn push(&mut self, queue: usize, message: Outgoing, cx: &Context) {
+    fn push(&mut self, index: usize, message: Outgoing, cx: &Context) {
         self.ccc.cwnd.on_resume(cx.now);
-        let SendQueue { outbox, pdc } = &mut self.queues[queue];
-        if let Some(pdc) = pdc.as_mut().filter(|_| !outbox.has_unsent()) {
-            pdc.on_resume(cx.now);
-        }
-        outbox.push(message);
+        self.queues[index].resume(cx.now);
+        self.queues[index].outbox.push(message);
     }
 
     pub fn ask_for_restart(&mut self, tokens: Tokens) {
@@ -105,8 +95,9 @@ impl Sender {
     }
 
     /// The target wants a deferred message. Returns whether it is here.
-    pub fn restart(&mut self, tokens: Tokens, _cx: &Context) -> bool {
+    pub fn restart(&mut self, tokens: Tokens, cx: &Context) -> bool {
         let Some((index, message)) = self.take_deferred(tokens.sender) else { return false };
+        let index = self.restart_queue(index, &message, cx);
         self.queues[index].outbox.restart(message, tokens);
         true
     }
@@ -140,20 +131,23 @@ impl Sender {
         self.open(URGENT, cx).keep_alive(cx.now);
     }
 
-    fn open(&mut self, queue: usize, cx: &mut Context) -> &mut InitiatorPdc {
-        if self.queues[queue].pdc.is_none() {
-            self.queues[queue].outbox.renumber();
+    /// The queue's PDC, which is opened if need be.
+    fn open(&mut self, index: usize, cx: &mut Context) -> &mut InitiatorPdc {
+        if self.queues[index].pdc.is_none() {
+            self.queues[index].outbox.renumber();
             // Counting up keeps an id out of use for as long as possible.
-            let mut ids =
-                std::iter::successors(Some(self.last_id), |id| Some(id.wrapping_add(1) % TARGET_IDS)).skip(1);
-            self.last_id = ids.find(|&id| id != 0 && self.find(id).is_none()).unwrap_or(1);
+            loop {
+                self.last_id = self.last_id.wrapping_add(1) % TARGET_IDS;
+                if self.last_id != 0 && !self.has_pdc(self.last_id) {
+                    break;
+                }
+            }
         }
-        self.queues[queue].pdc.get_or_insert_with(|| {
+        let SendQueue { role, pdc, .. } = &mut self.queues[index];
+        pdc.get_or_insert_with(|| {
             cx.counters.pdcs_opened += 1;
             let start = cx.config.start_psn.unwrap_or_else(|| Psn(cx.random()));
-            let mut pdc = Box::new(InitiatorPdc::new(self.peer, self.last_id, start, queue != URGENT, cx));
-            pdc.ordered = queue == ORDERED;
-            pdc
+            Box::new(InitiatorPdc::new(self.peer, self.last_id, start, *role, cx))
         })
     }
 
@@ -167,40 +161,48 @@ impl Sender {
 
     /// Opens, clears and closes PDCs as the events since the last call require.
     pub fn settle(&mut self, cx: &mut Context) {
+        for index in URGENT + 1..self.queues.len() {
+            if self.queues[index].role == Role::Unordered {
+                self.bypass_large_message(index, cx);
+            }
+        }
         for index in 0..self.queues.len() {
             while let Some(message) = self.queues[index].outbox.take_cancellation() {
                 self.push_control(message);
             }
         }
         for index in 0..self.queues.len() {
-            if index <= ORDERED && self.queues[index].outbox.has_unsent() {
+            let queue = &self.queues[index];
+            if queue.pdc.is_none() && queue.role != Role::Return && queue.outbox.has_unsent() {
                 self.open(index, cx);
             }
-            let SendQueue { outbox, pdc: Some(pdc) } = &mut self.queues[index] else { continue };
-            // A request would carry the clear for free, but sends wait for their completion until then.
-            let can_clear =
-                pdc.window.get(pdc.window.first()).is_some_and(|front| front.state == State::Answered);
-            if pdc.clear_owed && can_clear && !pdc.can_send(outbox, &self.ccc, cx.now) {
-                pdc.send_clear(self.ccc.paths.proven(), cx);
+            if self.queues[index].settle(&self.ccc, cx) {
+                self.end(index, End::Closed, cx);
             }
-            if pdc.lacks_credit(outbox) && pdc.credit.as_mut().is_some_and(Credit::take_request) {
-                pdc.ask_for_credit(self.ccc.paths.proven(), outbox, &self.ccc, cx);
+        }
+        self.share_window();
+    }
+
+    /// Tells each PDC what the others have in flight, since the window and the standing credit are the peer's.
+    fn share_window(&mut self) {
+        // The usual case: the urgent PDC, which does not count, and one more.
+        if let [_, only] = &mut self.queues[..] {
+            if let Some(pdc) = &mut only.pdc {
+                pdc.others = Flight::default();
             }
-            let wanted = pdc.phase == Phase::Draining || (pdc.phase == Phase::Open && cx.closing);
-            // Only its initiator closes a PDC, and not before its reads have come back.
-            if wanted
-                && index <= ORDERED
-                && pdc.window.is_empty()
-                && !outbox.has_unsent()
-                && !outbox.is_reading()
-            {
-                if pdc.remote_id.is_some() {
-                    pdc.phase = Phase::Closing;
-                    pdc.enqueue(Content::Close, 0, cx.now);
-                } else {
-                    self.end(index, End::Closed, cx);
-                }
-            }
+            return;
+        }
+        let governed = &mut self.queues[URGENT + 1..];
+        let mut total = Flight::default();
+        for pdc in governed.iter().filter_map(|queue| queue.pdc.as_ref()) {
+            let own = pdc.flight();
+            total.bytes += own.bytes;
+            total.unscheduled += own.unscheduled;
+        }
+        for pdc in governed.iter_mut().filter_map(|queue| queue.pdc.as_mut()) {
+            let own = pdc.flight();
+            pdc.others =
+                Flight { bytes: total.bytes - own.bytes, unscheduled: total.unscheduled - own.unscheduled };
         }
     }
 
@@ -210,29 +212,17 @@ impl Sender {
 
     /// Appends a burst of up to `budget` packets.
     pub fn transmit(&mut self, budget: usize, out: &mut Vec<Transmit>, cx: &mut Context) {
-        let mut in_order =
-            [URGENT].into_iter().chain(self.turn + 1..self.queues.len()).chain(BULK..self.queues.len());
-        let Some(index) = in_order.find(|&index| self.queues[index].can_send(&self.ccc, cx.now)) else {
+        self.share_window();
+        // The urgent queue goes first, and the others round robin.
+        let mut candidates =
+            [URGENT].into_iter().chain(self.turn + 1..self.queues.len()).chain(URGENT + 1..self.queues.len());
+        let Some(index) = candidates.find(|&index| self.queues[index].can_send(&self.ccc, cx.now)) else {
             return;
         };
-        self.turn = if index == URGENT { self.turn } else { index };
-        let SendQueue { outbox, pdc: Some(pdc) } = &mut self.queues[index] else { return };
-        let mut left = budget.min(self.ccc.burst(cx));
-        while left > 0 {
-            // Nothing follows the last repairs to expose their loss.
-            let is_tail = !outbox.has_unsent() && pdc.window.waiting_bytes() <= 4 * cx.sizes.full_packet();
-            // After a timeout, all that was learnt is in doubt.
-            let paths = &mut self.ccc.paths;
-            let choose = || if pdc.may_force { paths.explore(cx.now) } else { paths.choose(cx.now, is_tail) };
-            let (entropy, before) = (pdc.path.filter(|_| pdc.ordered).unwrap_or_else(choose), out.len());
-            let end = if cx.config.sprays_packets { left - 1 } else { 0 };
-            while left > end {
-                out.extend(pdc.transmit(entropy, outbox, &mut self.ccc, cx));
-                left = if pdc.can_send(outbox, &self.ccc, cx.now) { left - 1 } else { 0 };
-            }
-            pdc.path = Some(entropy);
-            self.ccc.paths.spend(&out[before..]);
+        if index != URGENT {
+            self.turn = index;
         }
+        self.queues[index].transmit(budget, &mut self.ccc, out, cx);
     }
 
     /// Runs `act` on the PDC that has this id, and ends the PDC if it says so.
@@ -242,8 +232,9 @@ impl Sender {
         cx: &mut Context,
         act: impl FnOnce(&mut InitiatorPdc, &mut Outbox, &mut Ccc, &mut Context) -> Option<End>,
     ) {
+        self.share_window();
         let index = self.find(id);
-        let Some((index, SendQueue { outbox, pdc: Some(pdc) })) =
+        let Some((index, SendQueue { outbox, pdc: Some(pdc), .. })) =
             index.map(|index| (index, &mut self.queues[index]))
         else {
             cx.counters.stale += 1;
@@ -261,7 +252,7 @@ impl Sender {
         queue.pdc = None;
         match end {
             End::Closed => cx.counters.pdcs_closed += 1,
-            End::Reset(code) if index > ORDERED => {
+            End::Reset(code) if queue.role == Role::Return => {
                 queue.outbox.fail_all(OpError::Reset(self.peer, code), &mut cx.events)
             }
             End::Reset(code) => queue.outbox.fail_started(OpError::Reset(self.peer, code), &mut cx.events),

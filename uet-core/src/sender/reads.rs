@@ -1,18 +1,18 @@
 //! The return direction of PDCs, which carries the data of reads: ours coming, and the peer's going.
 
-use super::{InitiatorPdc, ORDERED, PdcInfo, SendQueue, Sender};
+use super::{InitiatorPdc, PdcInfo, Role, SendQueue, Sender};
 use crate::context::Context;
 use crate::ses::Outgoing;
 use crate::wire::{PdcIds, SesResponse};
 use crate::{Memory, RegionId};
 
-/// The packets of a peer's reads that may wait for their data to leave.
-const MAX_QUEUED: usize = 4096;
+/// The packets of a peer's reads that may wait for their data to leave: the read-ahead of all its PDCs.
+const MAX_QUEUED: usize = 8192;
 
 impl Sender {
     /// The PDC of ours whose return direction a packet is in, if any.
     pub fn returning(&mut self, ids: &PdcIds) -> Option<PdcInfo> {
-        let index = self.find(ids.dpdcid).filter(|&index| index <= ORDERED)?;
+        let index = self.find(ids.dpdcid).filter(|&index| self.queues[index].role != Role::Return)?;
         let pdc = self.queues[index].pdc.as_mut()?;
         pdc.accepts(ids.spdcid).then_some(PdcInfo {
             id: pdc.id,
@@ -35,25 +35,30 @@ impl Sender {
         }
     }
 
-    /// A target that has lost the PDC would never send their data, and says so only when asked.
+    /// A target that has lost a PDC would never send the data of its reads, and says so only when asked.
     pub fn keep_reads_alive(&mut self, cx: &Context) {
-        let reading = self.queues.iter_mut().filter(|queue| queue.outbox.is_reading());
-        reading.filter_map(|queue| queue.pdc.as_mut()).for_each(|pdc| pdc.keep_alive(cx.now));
+        for queue in &mut self.queues {
+            if let Some(pdc) = &mut queue.pdc
+                && queue.outbox.is_reading()
+            {
+                pdc.keep_alive(cx.now);
+            }
+        }
     }
 
-    /// Returns whether there was room.
+    fn returns(&self) -> impl Iterator<Item = &SendQueue> {
+        self.queues.iter().filter(|queue| queue.role == Role::Return)
+    }
+
+    /// Queues read data in the return direction of the peer's PDC. Returns whether there was room.
     pub fn send_back(&mut self, of: PdcInfo, data: Outgoing, cx: &mut Context) -> bool {
-        if self.queues.iter().skip(ORDERED + 1).map(|queue| queue.outbox.queued()).sum::<usize>()
-            >= MAX_QUEUED
-        {
+        if self.returns().map(|queue| queue.outbox.queued()).sum::<usize>() >= MAX_QUEUED {
             return false;
         }
         let index = self.find(of.id).unwrap_or_else(|| {
-            self.add_ordered_queue(cx);
-            let mut pdc = Box::new(InitiatorPdc::new(self.peer, of.id, of.start, true, cx));
-            (pdc.remote_id, pdc.ordered) = (Some(of.remote_id), of.ordered);
-            self.queues.push(SendQueue { pdc: Some(pdc), ..SendQueue::new(self.ccc.sizes(cx)) });
-            self.queues.len() - 1
+            let index = self.add_queue(Role::Return, cx);
+            self.queues[index].pdc = Some(Box::new(InitiatorPdc::returning(self.peer, of, cx)));
+            index
         });
         self.push(index, data, cx);
         true
@@ -61,18 +66,21 @@ impl Sender {
 
     /// Drops the return directions of PDCs that have closed.
     pub fn retain_returns(&mut self, is_open: impl Fn(u16) -> bool) {
-        let ended = |queue: &mut SendQueue| queue.pdc.as_ref().is_none_or(|pdc| !is_open(pdc.id));
-        if self.queues.len() > ORDERED + 1 {
-            self.queues.extract_if(ORDERED + 1.., ended).for_each(drop);
-        }
+        self.queues.retain(|queue| {
+            queue.role != Role::Return || queue.pdc.as_ref().is_some_and(|pdc| is_open(pdc.id))
+        });
     }
 
     /// Whether registered memory is waiting to be sent, or to be acknowledged.
     pub fn has_read_data(&self) -> bool {
-        self.queues.iter().skip(ORDERED + 1).any(|queue| !queue.outbox.is_empty())
+        self.returns().any(|queue| !queue.outbox.is_empty())
     }
 
     pub fn revoke(&mut self, region: RegionId) {
-        self.queues.iter_mut().skip(ORDERED + 1).for_each(|queue| queue.outbox.revoke(region));
+        for queue in &mut self.queues {
+            if queue.role == Role::Return {
+                queue.outbox.revoke(region);
+            }
+        }
     }
 }

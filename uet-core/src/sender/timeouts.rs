@@ -30,7 +30,7 @@ impl InitiatorPdc {
                 let is_shut = || {
                     self.windowed
                         && outbox.has_unsent()
-                        && !ccc.cwnd.allows(cx.now, self.window.in_flight(), false)
+                        && !ccc.cwnd.allows(cx.now, self.peer_in_flight(), false)
                 };
                 let is_prompt = self.ack_requested
                     || self.window.has_waiting()

@@ -14,11 +14,13 @@ pub(crate) struct Backlog {
     /// The credit that the messages will need.
     charge: u64,
     gaps: usize,
+    /// How many of the messages are large.
+    large: usize,
 }
 
 impl Backlog {
     pub fn new(sizes: Sizes) -> Self {
-        Self { messages: VecDeque::new(), sizes, charge: 0, gaps: 0 }
+        Self { messages: VecDeque::new(), sizes, charge: 0, gaps: 0, large: 0 }
     }
 
     pub fn sizes(&self) -> Sizes {
@@ -37,6 +39,10 @@ impl Backlog {
         self.charge
     }
 
+    pub fn has_small(&self) -> bool {
+        self.len() > self.large
+    }
+
     pub fn front(&self) -> Option<&Outgoing> {
         self.messages.front()
     }
@@ -47,12 +53,14 @@ impl Backlog {
 
     pub fn push(&mut self, message: Outgoing) {
         self.charge += message.charge(0, self.sizes);
+        self.large += usize::from(message.is_large());
         push_sparingly(&mut self.messages, message);
     }
 
     pub fn pop(&mut self) -> Option<Outgoing> {
         let message = self.messages.pop_front()?;
         self.charge -= message.charge(0, self.sizes);
+        self.large -= usize::from(message.is_large());
         if self.gaps > 0 {
             self.close_gaps();
         }
@@ -92,6 +100,7 @@ impl Backlog {
     fn withdraw(&mut self, index: usize, error: OpError, events: &mut Events) {
         let message = &mut self.messages[index];
         self.charge -= message.charge(0, self.sizes);
+        self.large -= usize::from(message.is_large());
         message.end(Err(error), events);
         message.owner = Owner::Withdrawn;
         self.gaps += 1;

@@ -17,7 +17,7 @@ pub(crate) use backlog::Backlog;
 pub(crate) use immediates::Immediates;
 pub(crate) use matcher::{Matcher, Receive};
 pub(crate) use outbox::Outbox;
-pub(crate) use outgoing::{Fragment, Outgoing};
+pub(crate) use outgoing::{Fragment, LARGE, Outgoing};
 pub(crate) use regions::{Executed, Regions};
 pub(crate) use reply::{Reply, data_header};
 pub(crate) use segment::Segment;

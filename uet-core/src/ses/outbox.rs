@@ -22,6 +22,8 @@ struct Started {
     /// Where its next packet starts, until the last has been cut.
     next_offset: Option<u32>,
     unanswered: u32,
+    /// The target has answered one of its packets.
+    is_known: bool,
     /// The bytes that a read has asked for and not got.
     missing: u32,
 }
@@ -76,6 +78,33 @@ impl Outbox {
             && self.deferred.as_ref().is_none_or(|it| it.is_empty())
     }
 
+    /// Whether nothing is to be sent or answered. Deferred messages may be held.
+    pub fn is_idle(&self) -> bool {
+        self.started.is_empty() && self.next_to_start().is_none()
+    }
+
+    /// Whether the message with this serial, or one before it, is still to be answered. Restarts do not count.
+    pub fn has_unanswered_up_to(&self, serial: u32) -> bool {
+        let oldest =
+            self.started.iter().map(|it| &it.message).find(|it| !it.is_restart()).or(self.queued.front());
+        oldest.is_some_and(|oldest| serial.wrapping_sub(oldest.serial) as i32 >= 0)
+    }
+
+    /// The first queued message, if a small one is queued behind more than `bytes` of the message under way,
+    /// and could leave on another PDC without overtaking. That is so once the target has answered all earlier
+    /// messages and any packet of the one under way, since that fixes their places in its match order.
+    pub fn movable_backlog(&self, bytes: u64) -> Option<&Outgoing> {
+        if !self.queued.has_small() || self.started.len() != 1 || !self.started[0].is_known {
+            return None;
+        }
+        let (message, offset) = self.unfinished()?;
+        if u64::from(message.left(offset)) > bytes { self.queued.front() } else { None }
+    }
+
+    pub fn swap_backlogs(&mut self, other: &mut Self) {
+        std::mem::swap(&mut self.queued, &mut other.queued);
+    }
+
     /// The credit that everything unsent will need.
     pub fn backlog(&self) -> u64 {
         let unfinished =
@@ -113,7 +142,7 @@ impl Outbox {
             let message = restart.or_else(|| self.queued.pop())?;
             push_sparingly(
                 &mut self.started,
-                Started { message, next_offset: Some(0), unanswered: 0, missing: 0 },
+                Started { message, next_offset: Some(0), unanswered: 0, is_known: false, missing: 0 },
             );
         }
         let message_id = self.first_id.wrapping_add(self.started.len() as u16).wrapping_sub(1);
@@ -147,6 +176,7 @@ impl Outbox {
     ) {
         let index = self.index(fragment.message_id);
         self.started[index].unanswered -= 1;
+        self.started[index].is_known = true;
         let message = &mut self.started[index].message;
         let peer = message.envelope.peer;
         let has_verdict = |it: &(&SesResponse, &[u8])| {

@@ -9,6 +9,9 @@ use crate::{Config, Envelope, Message, OpError, OpId, PeerId, RegionId, Span, Ta
 /// What the two operands of a comparing atomic count for as a message.
 const OPERANDS: u32 = 32;
 
+/// A message above this size is large: about a window.
+pub(crate) const LARGE: u32 = 1 << 20;
+
 /// One packet's share of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Fragment {
@@ -154,6 +157,11 @@ impl Outgoing {
 
     pub(super) fn waits_for_reads(&self) -> bool {
         self.target.delivery == crate::Delivery::Rod && self.destination().is_none()
+    }
+
+    /// Whether it takes long enough to send that short messages should not wait for it.
+    pub fn is_large(&self) -> bool {
+        self.envelope.len > LARGE
     }
 
     /// Where a read that is still wanted puts its data.

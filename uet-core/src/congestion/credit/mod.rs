@@ -37,6 +37,22 @@ impl Credit {
         }
     }
 
+    /// The bytes sent on standing credit, which must fit the receiver's buffer.
+    pub fn unscheduled(&self) -> u64 {
+        match self {
+            Self::Standing(it) => it.unscheduled(),
+            Self::Paced(_) => 0,
+        }
+    }
+
+    /// Whether a new packet may go while all PDCs to the peer have this many of those in flight.
+    pub fn allows_beside(&self, unscheduled: u64) -> bool {
+        match self {
+            Self::Standing(it) => it.allows_beside(unscheduled),
+            Self::Paced(_) => true,
+        }
+    }
+
     pub fn spend(&mut self, charge: u64, resend: bool) {
         match self {
             Self::Standing(_) if resend => {}

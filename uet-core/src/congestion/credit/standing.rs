@@ -22,6 +22,16 @@ impl StandingCredit {
         self.spent < self.granted + self.standing
     }
 
+    /// The bytes sent beyond the grants.
+    pub fn unscheduled(&self) -> u64 {
+        self.spent.saturating_sub(self.granted)
+    }
+
+    /// Whether a packet may go while all PDCs to the peer have this many unscheduled bytes in flight.
+    pub fn allows_beside(&self, unscheduled: u64) -> bool {
+        self.spent < self.granted || unscheduled < self.standing
+    }
+
     pub fn spend(&mut self, charge: u64) {
         self.spent += charge;
     }

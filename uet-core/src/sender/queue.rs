@@ -1,0 +1,115 @@
+//! A queue of messages to one peer, with the PDC that carries them.
+
+use super::ccc::Ccc;
+use super::channels::Bindings;
+use super::initiator::{InitiatorPdc, Phase};
+use crate::Nanos;
+use crate::congestion::Credit;
+use crate::context::Context;
+use crate::pds::{Content, State};
+use crate::profile::Sizes;
+use crate::ses::Outbox;
+
+/// What a queue is for. Messages never interleave on a PDC, so what must not wait needs another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    /// Restart requests, cancellations, keep-alives and urgent messages. They are single packets, and
+    /// congestion control does not hold them.
+    Urgent,
+    /// One of the pool of RUD PDCs that channels use.
+    Unordered,
+    /// All ROD messages.
+    Ordered,
+    /// Read data, in the return direction of a PDC that the peer opened. It ends with that PDC.
+    Return,
+}
+
+pub(super) struct SendQueue {
+    pub role: Role,
+    pub outbox: Outbox,
+    pub pdc: Option<Box<InitiatorPdc>>,
+    pub bindings: Bindings,
+}
+
+impl SendQueue {
+    pub fn new(role: Role, sizes: Sizes) -> Self {
+        Self { role, outbox: Outbox::new(sizes), pdc: None, bindings: Bindings::default() }
+    }
+
+    pub fn can_send(&self, ccc: &Ccc, now: Nanos) -> bool {
+        self.pdc.as_ref().is_some_and(|pdc| pdc.can_send(&self.outbox, ccc, now))
+    }
+
+    /// Call it before more is queued.
+    pub fn resume(&mut self, now: Nanos) {
+        if let Some(pdc) = &mut self.pdc
+            && !self.outbox.has_unsent()
+        {
+            pdc.on_resume(now);
+        }
+    }
+
+    /// Sends the clear, credit request or close that is due. Returns whether the PDC is to close without a
+    /// handshake, because the target never answered it.
+    pub fn settle(&mut self, ccc: &Ccc, cx: &mut Context) -> bool {
+        let Self { role, outbox, pdc: Some(pdc), .. } = self else { return false };
+        // A request would carry the clear for free, but sends wait for their completion until then.
+        let can_clear =
+            pdc.window.get(pdc.window.first()).is_some_and(|front| front.state == State::Answered);
+        if pdc.clear_owed && can_clear && !pdc.can_send(outbox, ccc, cx.now) {
+            pdc.send_clear(ccc.paths.proven(), cx);
+        }
+        if pdc.lacks_credit(outbox) && pdc.credit.as_mut().is_some_and(Credit::take_request) {
+            pdc.ask_for_credit(ccc.paths.proven(), outbox, ccc, cx);
+        }
+        let wants_close = pdc.phase == Phase::Draining || (pdc.phase == Phase::Open && cx.closing);
+        // Only its initiator closes a PDC, and not before its reads have come back.
+        if !wants_close
+            || *role == Role::Return
+            || !pdc.window.is_empty()
+            || outbox.has_unsent()
+            || outbox.is_reading()
+        {
+            return false;
+        }
+        if pdc.remote_id.is_none() {
+            return true;
+        }
+        pdc.phase = Phase::Closing;
+        pdc.enqueue(Content::Close, 0, cx.now);
+        false
+    }
+
+    /// Appends a burst of up to `budget` packets. Call it only when [`SendQueue::can_send`].
+    pub fn transmit(
+        &mut self,
+        budget: usize,
+        ccc: &mut Ccc,
+        out: &mut Vec<crate::Transmit>,
+        cx: &mut Context,
+    ) {
+        let Self { outbox, pdc: Some(pdc), .. } = self else { return };
+        let mut left = budget.min(ccc.burst(cx));
+        while left > 0 {
+            let entropy = match pdc.path {
+                Some(path) if pdc.ordered => path,
+                // After a timeout, all that was learnt is in doubt.
+                _ if pdc.may_force => ccc.paths.explore(cx.now),
+                _ => {
+                    // Nothing follows the last repairs to expose their loss.
+                    let is_tail =
+                        !outbox.has_unsent() && pdc.window.waiting_bytes() <= 4 * cx.sizes.full_packet();
+                    ccc.paths.choose(cx.now, is_tail)
+                }
+            };
+            let before = out.len();
+            let end = if cx.config.sprays_packets { left - 1 } else { 0 };
+            while left > end {
+                out.extend(pdc.transmit(entropy, left == 1, outbox, ccc, cx));
+                left = if pdc.can_send(outbox, ccc, cx.now) { left - 1 } else { 0 };
+            }
+            pdc.path = Some(entropy);
+            ccc.paths.spend(&out[before..]);
+        }
+    }
+}
