@@ -39,12 +39,13 @@ pub(crate) struct Account {
     repeat: bool,
     /// Its credit was written off, and it gets no more until it is heard.
     idle: bool,
+    /// Its credit has lain unused for too long, and was left to it because nobody else wanted any.
+    overdue: bool,
     last_active: Nanos,
 }
 
 impl Account {
     pub fn new(holder: AccountId) -> Self {
-        let (asked, waiting, idle) = (false, false, false);
         Self {
             holder,
             target: 0,
@@ -53,9 +54,10 @@ impl Account {
             announced: 0,
             lead: 0,
             repeat: false,
-            asked,
-            waiting,
-            idle,
+            asked: false,
+            waiting: false,
+            idle: false,
+            overdue: false,
             last_active: 0,
         }
     }
@@ -126,13 +128,14 @@ impl Grants {
         }
         account.granted = account.granted.max(account.consumed);
         account.last_active = now;
+        account.overdue = false;
         self.count(account);
         self.enqueue(account);
     }
 
     /// The sender has run dry.
     pub fn on_request(&mut self, account: &mut Account, now: Nanos, target: u32) {
-        if account.deadline().is_some_and(|deadline| deadline <= now) {
+        if account.overdue || account.deadline().is_some_and(|deadline| deadline <= now) {
             self.write_off(account);
         }
         account.target = from_units(target, account.target);
@@ -147,6 +150,8 @@ impl Grants {
         if account.asked || self.holders > 1 || self.waiting.iter().any(|&holder| holder != account.holder) {
             self.write_off(account);
             account.idle = true;
+        } else {
+            account.overdue = true;
         }
         account.last_active = now;
     }
@@ -154,6 +159,7 @@ impl Grants {
     pub fn write_off(&mut self, account: &mut Account) {
         self.uncount(account);
         account.consumed = account.granted;
+        account.overdue = false;
     }
 
     /// The next account to serve, if there is credit to spare.
@@ -280,6 +286,17 @@ mod tests {
         pool.on_timeout(&mut accounts[0], IDLE_CREDIT_TIMEOUT);
         pool.on_packet(&mut accounts[1], IDLE_CREDIT_TIMEOUT, 16 * KIB, to_units(1 << 20));
         assert_eq!(unused_after_serving(&mut pool, &mut accounts, IDLE_CREDIT_TIMEOUT), [0, 64]);
+    }
+
+    #[test]
+    fn a_lone_sender_that_has_run_dry_is_believed_after_the_timeout() {
+        let (mut pool, mut accounts) = hungry(1);
+        assert_eq!(unused_after_serving(&mut pool, &mut accounts, 0), [64]);
+        let before = accounts[0].announce();
+        pool.on_timeout(&mut accounts[0], IDLE_CREDIT_TIMEOUT);
+        pool.on_request(&mut accounts[0], IDLE_CREDIT_TIMEOUT + 1, to_units(1 << 20));
+        unused_after_serving(&mut pool, &mut accounts, IDLE_CREDIT_TIMEOUT + 1);
+        assert!(accounts[0].announce() > before);
     }
 
     #[test]

@@ -115,7 +115,13 @@ impl TargetPdc {
             let account = self
                 .account
                 .get_or_insert_with(|| Account::new(AccountId { peer: self.peer, pdc: self.pdc.id }));
-            cx.grants.on_packet(account, cx.now, cx.sizes.charge(size), request.credit_target);
+            // A sender pays for read data as for a request, whose header is longer. Counting less here would
+            // leave credit that looks unused, until it filled the pool.
+            let paid = match payload {
+                Payload::Request(_) => size,
+                Payload::ReadData(_, data) => cx.sizes.nominal(data.len() as u32),
+            };
+            cx.grants.on_packet(account, cx.now, cx.sizes.charge(paid), request.credit_target);
         }
         cx.counters.ecn_marks += u64::from(arrival.marked);
         self.received_bytes += u64::from(size);

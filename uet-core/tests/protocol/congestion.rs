@@ -87,3 +87,17 @@ fn acks_coalesce() {
         assert!(net.total(|counters| counters.acks) * 20 < net.total(|counters| counters.data_packets));
     });
 }
+
+#[test]
+fn a_long_read_never_runs_out_of_credit() {
+    in_every_mode(
+        2,
+        |config| config.credit_pool = 16 << 10,
+        |net| {
+            let key = net.register(1, data(1 << 20), uet_core::Access::new().read()).1;
+            let at = uet_core::Target::new(PeerId(1)).at(key, 0);
+            let read = net.start(0, vec![0; 1 << 20], |span| uet_core::Message::read(at, span));
+            assert!(net.finish(read) == data(1 << 20) && net.now < 50 * MILLISECOND);
+        },
+    );
+}
