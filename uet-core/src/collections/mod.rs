@@ -4,7 +4,7 @@
 mod index;
 mod slab;
 
-pub(crate) use index::Index;
+pub(crate) use index::{Index, IndexKey, local_hash};
 pub(crate) use slab::Slab;
 
 /// An item's number in a [`Slab`]. It is reused once the item is removed.

@@ -1,12 +1,12 @@
 //! The receives that no message has matched yet.
 
 use super::{MAX_SCANNED, Receive};
-use crate::collections::{Index, Slab, Slot};
+use crate::collections::{Index, IndexKey, Slab, Slot, local_hash};
 use crate::{Envelope, Matching, OpId, PeerId};
 use rustc_hash::FxHashMap;
 
 /// Receives with the same key take exactly the same messages.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Key {
     /// With the ignored bits cleared.
     tag: u64,
@@ -27,6 +27,12 @@ impl Key {
             has_tag: tag.is_some(),
             has_source: source.is_some(),
         }
+    }
+}
+
+impl IndexKey for Key {
+    fn hash(self) -> usize {
+        local_hash(self.tag, (self.ignored, self.source, self.queue, self.has_source))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The messages that no receive has matched yet.
 
 use super::MAX_SCANNED;
-use crate::collections::{Index, Slab, Slot};
+use crate::collections::{Index, IndexKey, Slab, Slot, local_hash};
 use crate::{Envelope, Matching, PeerId};
 
 struct Entry {
@@ -13,7 +13,7 @@ struct Entry {
     claim: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Tag {
     Untagged,
     Exact(u64),
@@ -21,12 +21,23 @@ enum Tag {
 }
 
 /// A kind of search.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Key {
     tag: Tag,
     source: Option<PeerId>,
     queue: u16,
     in_order: bool,
+}
+
+impl IndexKey for Key {
+    fn hash(self) -> usize {
+        let tag = match self.tag {
+            Tag::Exact(tag) => tag,
+            Tag::Untagged => u64::MAX,
+            Tag::Any => u64::MAX - 1,
+        };
+        local_hash(tag, (self.source, self.queue, self.in_order))
+    }
 }
 
 /// A message is listed for each search that can find it: by its peer or any, and by its tag or any.
