@@ -1,16 +1,20 @@
 //! Real endpoints on a virtual clock. Every test runs under every congestion mode.
 
+mod cancelling;
+mod channels;
 mod congestion;
 mod hostile;
 mod life_cycle;
+mod match_model;
 mod matching;
+mod peers;
 mod policy;
 mod properties;
 mod recovery;
 mod remote;
 
 use uet_core::{Config, DType, Matching, Nanos, OpId, PeerId, Placement, ReduceOp};
-use uet_testkit::{Dice, LATENCY, MODES, Network};
+use uet_testkit::{Dice, Host, LATENCY, MODES, Network};
 
 const RTT: Nanos = 2 * LATENCY;
 const MILLISECOND: Nanos = 1_000_000;
@@ -50,4 +54,22 @@ fn transfer(net: &mut Network, len: usize) -> Nanos {
     let time = net.now - start;
     net.finish(sent);
     time
+}
+
+/// Calls the endpoint of one host directly.
+fn call<T>(
+    net: &mut Network,
+    host: usize,
+    act: impl FnOnce(&mut uet_core::Endpoint, Nanos, &mut uet_testkit::CheckedMemory) -> T,
+) -> T {
+    let Host { endpoint, memory, .. } = &mut net.hosts[host];
+    act(endpoint, net.now, memory)
+}
+
+fn cancel_operation(net: &mut Network, host: usize, op: OpId) {
+    call(net, host, |endpoint, now, memory| endpoint.cancel_operation(now, op, memory));
+}
+
+fn unexpected(net: &Network) -> usize {
+    net.hosts[1].endpoint.unexpected().count()
 }

@@ -129,3 +129,55 @@ fn an_urgent_message_passes_queued_data() {
         assert!(net.now == LATENCY && !net.has_ended(bulk));
     });
 }
+
+#[test]
+fn data_survives_reordering_buffering_and_deferral() {
+    for (stash_bytes, is_expected) in [(0, true), (1 << 20, false), (0, false)] {
+        in_every_mode(
+            2,
+            |config| config.stash_bytes = stash_bytes,
+            |net| {
+                let posted = is_expected.then(|| expect(net, 1, 5000));
+                net.once(Fate::Delay(RTT / 4), Packet::is_data);
+                net.send(0, 1, data(5000), |message| message.tag(1).data(77));
+                net.run_for(LATENCY + 1);
+                let endpoint = &mut net.hosts[1].endpoint;
+                assert_eq!(endpoint.unexpected().count(), usize::from(!is_expected));
+                assert!(
+                    endpoint.peek(Matching::tag(1)).is_none() && endpoint.claim(Matching::tag(1)).is_none()
+                );
+                let receive = posted.unwrap_or_else(|| {
+                    net.run_for(SECOND);
+                    let (envelope, claimed) = net.hosts[1].endpoint.claim(Matching::tag(1)).unwrap();
+                    assert_eq!(envelope.data, Some(77));
+                    net.recv(1, claimed, vec![0; 5000], ADD)
+                });
+                assert_eq!((net.wait(receive).0.unwrap().data, net.value(receive)), (Some(77), 77));
+            },
+        );
+    }
+}
+
+#[test]
+fn a_truncating_receive_takes_the_start_and_both_ends_succeed() {
+    for (stash_bytes, wait) in [(0, 0), (1 << 20, SECOND), (0, SECOND)] {
+        in_every_mode(
+            2,
+            |config| config.stash_bytes = stash_bytes,
+            |net| {
+                for room in [0, 1500] {
+                    let sent = send(net, 1, 5000);
+                    net.run_for(wait);
+                    let receive = net.recv(1, Matching::tag(1).truncating(), vec![0; room], ADD);
+                    let (result, bytes) = net.wait(receive);
+                    assert!(result.unwrap().len == 5000 && bytes == data(5000)[..room]);
+                    net.finish(sent);
+                }
+                assert_eq!(
+                    net.total(|counters| counters.stashed + counters.deferred),
+                    if wait > 0 { 2 } else { 0 }
+                );
+            },
+        );
+    }
+}
