@@ -27,7 +27,7 @@ const MAX_PACKET: usize = 65_535;
 pub struct Endpoint {
     cx: Context,
     peers: PeerTable,
-    /// Peers whose timer and place in line are out of date. A batch of packets updates them once.
+    /// Peers whose timer and places in the ready queues are out of date. A batch of packets updates them once.
     touched: ReadyQueue,
     with_feedback: ReadyQueue,
     with_data: ReadyQueue,
@@ -327,7 +327,10 @@ impl Endpoint {
     /// When to call [`Endpoint::handle_timeout`] next. It may be early, never late.
     pub fn next_deadline(&mut self) -> Option<Nanos> {
         self.refresh();
-        crate::earliest([self.timers.next(), self.cx.grants.deadline()])
+        match (self.timers.next(), self.cx.grants.deadline()) {
+            (Some(timer), Some(grant)) => Some(timer.min(grant)),
+            (timer, grant) => timer.or(grant),
+        }
     }
 
     /// Appends the next few packets to `out`, at most `budget`, and returns whether there were any.
@@ -351,6 +354,9 @@ impl Endpoint {
 
     /// Replies and datagrams. Returns whether there were any.
     fn transmit_ready(&mut self, budget: usize, out: &mut Vec<Transmit>) -> bool {
+        if self.cx.replies.is_empty() && self.datagrams.is_empty() {
+            return false;
+        }
         let (before, replies) = (out.len(), budget.min(self.cx.replies.len()));
         out.extend(self.cx.replies.drain(..replies));
         out.extend(std::iter::from_fn(|| self.datagrams.transmit(&mut self.cx)).take(budget - replies));
@@ -435,14 +441,23 @@ impl Endpoint {
     }
 
     /// The peer's state, which is made if there is room, and will be looked at again before the next transmission.
+    #[inline]
     fn touch(&mut self, id: PeerId) -> Option<(&mut Peer, &mut Context)> {
         let slot = match self.peers.slot_of(id) {
             Some(slot) => slot,
-            None if self.peers.len() >= self.cx.config.max_peers => return None,
-            None => self.peers.insert(Peer::new(id, &mut self.cx)),
+            None => self.add_peer(id)?,
         };
         self.touched.push(slot);
         Some((self.peers.at(slot)?, &mut self.cx))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_peer(&mut self, id: PeerId) -> Option<usize> {
+        if self.peers.len() >= self.cx.config.max_peers {
+            return None;
+        }
+        Some(self.peers.insert(Peer::new(id, &mut self.cx)))
     }
 
     /// An operation now depends on this peer.
@@ -452,7 +467,16 @@ impl Endpoint {
         Ok((peer, cx))
     }
 
+    /// Hands what the match engine and the senders have noted about deferred messages to each other.
+    #[inline]
     fn pass_events(&mut self, memory: &mut impl Memory) {
+        if !self.cx.events.not_restarted.is_empty() || !self.cx.events.ready_to_restart.is_empty() {
+            self.pass_restarts(memory);
+        }
+    }
+
+    #[cold]
+    fn pass_restarts(&mut self, memory: &mut impl Memory) {
         let cx = &mut self.cx;
         while let Some((peer, tokens, error)) = cx.events.not_restarted.pop() {
             cx.matcher.fail_restart(peer, tokens, error, memory, &mut cx.events);
@@ -464,6 +488,7 @@ impl Endpoint {
         }
     }
 
+    /// Hands out credit, and brings the timers and ready queues of the touched peers up to date.
     fn refresh(&mut self) {
         let cx = &mut self.cx;
         while let Some(holder) = cx.grants.next_holder(cx.now) {
@@ -487,7 +512,8 @@ impl Endpoint {
             if peer.can_send(cx) {
                 self.with_data.push(slot);
             }
-            if let Some(deadline) = peer.deadline(cx) {
+            let deadline = peer.deadline(cx);
+            if deadline != crate::NEVER {
                 self.timers.arm(slot, deadline);
             }
         }

@@ -60,10 +60,8 @@ const MICROSECOND: Nanos = 1_000;
 const MILLISECOND: Nanos = 1_000_000;
 const SECOND: Nanos = 1_000_000_000;
 
-/// The earliest of some deadlines, any of which may be unset.
-fn earliest(deadlines: impl IntoIterator<Item = Option<Nanos>>) -> Option<Nanos> {
-    deadlines.into_iter().flatten().min()
-}
+/// The deadline of a timer that is not set. Real ones are far below it.
+const NEVER: Nanos = Nanos::MAX;
 
 /// Most peers never have two of anything at once, and a queue's first growth would be to four.
 fn push_sparingly<T>(queue: &mut std::collections::VecDeque<T>, item: T) {

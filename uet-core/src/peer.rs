@@ -8,7 +8,7 @@ use crate::rudi::{self, RudiSender};
 use crate::sender::Sender;
 use crate::ses::{Outgoing, Segment, take_datagram};
 use crate::wire::{ControlType, Headers, NackCode, Pds, ResponseFormat, Rudi, Ses};
-use crate::{Arrival, Memory, Nanos, OpError, OpId, PeerId, Transmit, Trim, earliest};
+use crate::{Arrival, Memory, NEVER, Nanos, OpError, OpId, PeerId, Transmit, Trim};
 
 /// The longest ACK or grant that is piggybacked on a burst: PDS header, SES response and trailer.
 const MAX_PIGGYBACKED: usize = 32 + 12 + 4;
@@ -200,13 +200,10 @@ impl Peer {
         }
     }
 
-    pub fn deadline(&self, cx: &Context) -> Option<Nanos> {
-        earliest([
-            self.sender.deadline(cx),
-            self.receiver.deadline(cx),
-            self.liveness.deadline(),
-            self.rudi.as_ref().and_then(|it| it.deadline()),
-        ])
+    pub fn deadline(&self, cx: &Context) -> Nanos {
+        let pdcs = self.sender.deadline(cx).min(self.receiver.deadline(cx));
+        let rudi = self.rudi.as_ref().and_then(|it| it.deadline());
+        pdcs.min(self.liveness.deadline().unwrap_or(NEVER)).min(rudi.unwrap_or(NEVER))
     }
 
     pub fn on_timeout(&mut self, memory: &mut impl Memory, cx: &mut Context) {

@@ -65,14 +65,19 @@ pub(crate) struct ReadyQueue {
 }
 
 impl ReadyQueue {
+    #[inline]
     pub fn push(&mut self, slot: usize) {
+        if self.present.get(slot) != Some(&true) {
+            self.push_absent(slot);
+        }
+    }
+
+    fn push_absent(&mut self, slot: usize) {
         if self.present.len() <= slot {
             self.present.resize(slot + 1, false);
         }
-        if !self.present[slot] {
-            self.present[slot] = true;
-            self.slots.push_back(slot);
-        }
+        self.present[slot] = true;
+        self.slots.push_back(slot);
     }
 
     pub fn pop(&mut self) -> Option<usize> {

@@ -206,8 +206,10 @@ impl SendWindow {
         );
     }
 
+    #[inline]
     pub fn has_waiting(&self) -> bool {
-        self.queue.front().and_then(|&psn| self.index(psn)).is_some_and(|index| index < self.range)
+        self.waiting > 0
+            && self.queue.front().and_then(|&psn| self.index(psn)).is_some_and(|index| index < self.range)
     }
 
     pub fn next_order(&mut self) -> u64 {

@@ -8,7 +8,7 @@ use crate::pds::{ClosedPdcs, PendingStarts, TARGET_IDS};
 use crate::sender::{PdcInfo, Sender};
 use crate::ses::Segment;
 use crate::wire::{Control, ControlType, Nack, NackCode, PdcIds, Pds, Psn, Request, Ses, SesResponse};
-use crate::{Arrival, MILLISECOND, Memory, Nanos, Transmit, earliest};
+use crate::{Arrival, MILLISECOND, Memory, NEVER, Nanos, Transmit};
 use target::TargetPdc;
 
 const MAX_PDCS: usize = 16;
@@ -107,6 +107,9 @@ impl Receiver {
 
     /// Drops the return directions of PDCs that have closed.
     pub fn retain_returns(&mut self, is_open: impl Fn(u16) -> bool, cx: &mut Context) {
+        if !self.targets.iter().any(TargetPdc::is_return) {
+            return;
+        }
         for mut target in self.targets.extract_if(.., |target| target.is_return() && !is_open(target.pdc.id))
         {
             target.account.iter_mut().for_each(|account| cx.grants.close(account));
@@ -206,9 +209,12 @@ impl Receiver {
         self.targets.iter_mut().find_map(|target| target.feedback(piggyback, cx))
     }
 
-    pub fn deadline(&self, cx: &Context) -> Option<Nanos> {
-        let reminder = (cx.closing && !self.is_closed()).then_some(self.next_reminder);
-        earliest(self.targets.iter().map(TargetPdc::deadline).chain([reminder]))
+    pub fn deadline(&self, cx: &Context) -> Nanos {
+        let mut deadline = if cx.closing && !self.is_closed() { self.next_reminder } else { NEVER };
+        for target in &self.targets {
+            deadline = deadline.min(target.deadline());
+        }
+        deadline
     }
 
     pub fn on_timeout(&mut self, cx: &mut Context) {

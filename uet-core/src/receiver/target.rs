@@ -10,7 +10,7 @@ use crate::wire::{
     Ack, AckFormat, AckRequest, CcType, Control, ControlType, NackCode, PdcIds, Pds, Psn, Request,
     ReturnCode, Ses, SesResponse,
 };
-use crate::{Arrival, Memory, Nanos, PeerId, Transmit, earliest};
+use crate::{Arrival, Memory, NEVER, Nanos, PeerId, Transmit};
 
 /// The most guaranteed responses that one probe draws again.
 const REPEATED_RESPONSES: usize = 32;
@@ -362,8 +362,9 @@ impl TargetPdc {
         self.acks.hurry();
     }
 
-    pub fn deadline(&self) -> Option<Nanos> {
-        earliest([self.acks.deadline(), self.account.as_ref().and_then(Account::deadline)])
+    pub fn deadline(&self) -> Nanos {
+        let credit = self.account.as_ref().and_then(Account::deadline);
+        self.acks.deadline().unwrap_or(NEVER).min(credit.unwrap_or(NEVER))
     }
 
     pub fn on_timeout(&mut self, cx: &mut Context) {

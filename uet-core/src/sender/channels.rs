@@ -4,8 +4,8 @@
 //! unanswered messages there, and is free to move afterwards. A free channel takes the first idle PDC,
 //! which keeps ordinary traffic on one, and shares the least loaded if none is idle.
 
-use super::Sender;
 use super::queue::{Role, SendQueue};
+use super::{FIRST_UNORDERED, Sender};
 use crate::Message;
 use crate::context::Context;
 use crate::op::Action;
@@ -89,6 +89,12 @@ impl Bindings {
 impl Sender {
     /// The queue for `message`, to which its channel is then bound.
     pub(super) fn bind(&mut self, channel: Channel, message: &Outgoing, cx: &Context) -> usize {
+        if !self.has_had_several && self.queues[FIRST_UNORDERED].outbox.is_idle() {
+            // The usual case for small messages. Every earlier binding has lapsed.
+            self.queues[FIRST_UNORDERED].bindings =
+                Bindings { first: Some((channel, message.serial)), others: None };
+            return FIRST_UNORDERED;
+        }
         let bound = self.queues.iter_mut().position(|queue| queue.bindings.holds(channel, &queue.outbox));
         let index = bound.unwrap_or_else(|| self.free_queue(message.envelope.len, cx));
         let queue = &mut self.queues[index];

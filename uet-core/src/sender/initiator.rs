@@ -140,12 +140,17 @@ impl InitiatorPdc {
         credit.announce(Need { unsent: outbox.backlog(), to_resend: self.window.waiting_bytes(), window })
     }
 
+    #[inline]
     pub fn can_send(&self, outbox: &Outbox, ccc: &Ccc, now: Nanos) -> bool {
         let resend = self.window.has_waiting();
+        (resend || outbox.has_unsent()) && self.is_allowed(resend, outbox, ccc, now)
+    }
+
+    fn is_allowed(&self, resend: bool, outbox: &Outbox, ccc: &Ccc, now: Nanos) -> bool {
         if self.paused_until.is_some() || self.phase == Phase::Closing || (resend && self.may_force) {
             return self.paused_until.is_none() && resend;
         }
-        (resend || (outbox.has_unsent() && outbox.has_room() && self.window.has_room()))
+        (resend || (outbox.has_room() && self.window.has_room()))
             && (!self.windowed || ccc.cwnd.allows(now, self.peer_in_flight(), resend))
             && self
                 .credit

@@ -15,7 +15,7 @@ use crate::pds::TARGET_IDS;
 use crate::profile::Sizes;
 use crate::ses::{Events, Outbox, Outgoing, Tokens};
 use crate::wire::{Ack, Control, ControlType, Nack, Pds, Psn, Ses, SesResponse};
-use crate::{Delivery, Memory, Message, Nanos, OpError, OpId, PeerId, PeerReport, Transmit, earliest};
+use crate::{Delivery, Memory, Message, NEVER, Nanos, OpError, OpId, PeerId, PeerReport, Transmit};
 use ccc::Ccc;
 use channels::Channel;
 use feedback::End;
@@ -24,6 +24,8 @@ use queue::{Role, SendQueue};
 
 /// The index of the queue with [`Role::Urgent`].
 const URGENT: usize = 0;
+/// The index of the one other queue that every peer has.
+const FIRST_UNORDERED: usize = 1;
 
 pub(crate) struct Sender {
     peer: PeerId,
@@ -31,6 +33,8 @@ pub(crate) struct Sender {
     queues: Vec<SendQueue>,
     /// The queue that sent last, apart from the urgent one.
     turn: usize,
+    /// A queue has been added to the first two.
+    has_had_several: bool,
     ccc: Ccc,
     last_id: u16,
     last_token: u32,
@@ -49,7 +53,15 @@ impl Sender {
     pub fn new(peer: PeerId, cx: &mut Context) -> Self {
         let queues = vec![SendQueue::new(Role::Urgent, cx.sizes), SendQueue::new(Role::Unordered, cx.sizes)];
         let ccc = Ccc::new(peer, cx);
-        Self { peer, queues, turn: URGENT + 1, ccc, last_id: cx.random() as u16, last_token: cx.random() }
+        Self {
+            peer,
+            queues,
+            turn: FIRST_UNORDERED,
+            has_had_several: false,
+            ccc,
+            last_id: cx.random() as u16,
+            last_token: cx.random(),
+        }
     }
 
     /// Returns the message's serial.
@@ -73,6 +85,7 @@ impl Sender {
     }
 
     fn add_queue(&mut self, role: Role, cx: &Context) -> usize {
+        self.has_had_several = true;
         self.queues.reserve_exact(1);
         self.queues.push(SendQueue::new(role, self.ccc.sizes(cx)));
         self.queues.len() - 1
@@ -161,19 +174,17 @@ impl Sender {
 
     /// Opens, clears and closes PDCs as the events since the last call require.
     pub fn settle(&mut self, cx: &mut Context) {
-        for index in URGENT + 1..self.queues.len() {
-            if self.queues[index].role == Role::Unordered {
-                self.bypass_large_message(index, cx);
-            }
-        }
         for index in 0..self.queues.len() {
-            while let Some(message) = self.queues[index].outbox.take_cancellation() {
-                self.push_control(message);
+            if self.queues[index].outbox.has_backlog_or_deferred() {
+                self.move_messages(index, cx);
             }
         }
         for index in 0..self.queues.len() {
             let queue = &self.queues[index];
-            if queue.pdc.is_none() && queue.role != Role::Return && queue.outbox.has_unsent() {
+            if queue.pdc.is_none() {
+                if queue.role == Role::Return || !queue.outbox.has_unsent() {
+                    continue;
+                }
                 self.open(index, cx);
             }
             if self.queues[index].settle(&self.ccc, cx) {
@@ -183,15 +194,27 @@ impl Sender {
         self.share_window();
     }
 
-    /// Tells each PDC what the others have in flight, since the window and the standing credit are the peer's.
-    fn share_window(&mut self) {
-        // The usual case: the urgent PDC, which does not count, and one more.
-        if let [_, only] = &mut self.queues[..] {
-            if let Some(pdc) = &mut only.pdc {
-                pdc.others = Flight::default();
-            }
-            return;
+    /// Moves the messages that should leave on another PDC than this queue's.
+    #[inline(never)]
+    fn move_messages(&mut self, index: usize, cx: &Context) {
+        while let Some(message) = self.queues[index].outbox.take_cancellation() {
+            self.push_control(message);
         }
+        if self.queues[index].role == Role::Unordered {
+            self.bypass_large_message(index, cx);
+        }
+    }
+
+    /// Tells each PDC what the others have in flight, since the window and the standing credit are the peer's.
+    #[inline]
+    fn share_window(&mut self) {
+        // Usually there is only the urgent PDC, which does not count, and one more.
+        if self.has_had_several {
+            self.sum_flights();
+        }
+    }
+
+    fn sum_flights(&mut self) {
         let governed = &mut self.queues[URGENT + 1..];
         let mut total = Flight::default();
         for pdc in governed.iter().filter_map(|queue| queue.pdc.as_ref()) {
@@ -207,20 +230,26 @@ impl Sender {
     }
 
     pub fn can_send(&self, now: Nanos) -> bool {
-        self.queues.iter().any(|queue| queue.can_send(&self.ccc, now))
+        for queue in &self.queues {
+            if queue.can_send(&self.ccc, now) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Appends a burst of up to `budget` packets.
     pub fn transmit(&mut self, budget: usize, out: &mut Vec<Transmit>, cx: &mut Context) {
         self.share_window();
         // The urgent queue goes first, and the others round robin.
-        let mut candidates =
-            [URGENT].into_iter().chain(self.turn + 1..self.queues.len()).chain(URGENT + 1..self.queues.len());
-        let Some(index) = candidates.find(|&index| self.queues[index].can_send(&self.ccc, cx.now)) else {
-            return;
-        };
-        if index != URGENT {
-            self.turn = index;
+        let mut index = URGENT;
+        if !self.queues[URGENT].can_send(&self.ccc, cx.now) {
+            let mut others = (self.turn + 1..self.queues.len()).chain(URGENT + 1..self.queues.len());
+            let Some(next) = others.find(|&index| self.queues[index].can_send(&self.ccc, cx.now)) else {
+                return;
+            };
+            index = next;
+            self.turn = next;
         }
         self.queues[index].transmit(budget, &mut self.ccc, out, cx);
     }
@@ -294,10 +323,14 @@ impl Sender {
         });
     }
 
-    pub fn deadline(&self, cx: &Context) -> Option<Nanos> {
-        earliest(
-            self.queues.iter().map(|queue| Some(queue.pdc.as_ref()?.deadline(&queue.outbox, &self.ccc, cx))),
-        )
+    pub fn deadline(&self, cx: &Context) -> Nanos {
+        let mut deadline = NEVER;
+        for queue in &self.queues {
+            if let Some(pdc) = &queue.pdc {
+                deadline = deadline.min(pdc.deadline(&queue.outbox, &self.ccc, cx));
+            }
+        }
+        deadline
     }
 
     pub fn on_timeout(&mut self, cx: &mut Context) {

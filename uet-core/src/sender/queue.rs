@@ -36,6 +36,7 @@ impl SendQueue {
         Self { role, outbox: Outbox::new(sizes), pdc: None, bindings: Bindings::default() }
     }
 
+    #[inline]
     pub fn can_send(&self, ccc: &Ccc, now: Nanos) -> bool {
         self.pdc.as_ref().is_some_and(|pdc| pdc.can_send(&self.outbox, ccc, now))
     }
@@ -51,12 +52,13 @@ impl SendQueue {
 
     /// Sends the clear, credit request or close that is due. Returns whether the PDC is to close without a
     /// handshake, because the target never answered it.
+    #[inline]
     pub fn settle(&mut self, ccc: &Ccc, cx: &mut Context) -> bool {
         let Self { role, outbox, pdc: Some(pdc), .. } = self else { return false };
         // A request would carry the clear for free, but sends wait for their completion until then.
         let can_clear =
-            pdc.window.get(pdc.window.first()).is_some_and(|front| front.state == State::Answered);
-        if pdc.clear_owed && can_clear && !pdc.can_send(outbox, ccc, cx.now) {
+            || pdc.window.get(pdc.window.first()).is_some_and(|front| front.state == State::Answered);
+        if pdc.clear_owed && can_clear() && !pdc.can_send(outbox, ccc, cx.now) {
             pdc.send_clear(ccc.paths.proven(), cx);
         }
         if pdc.lacks_credit(outbox) && pdc.credit.as_mut().is_some_and(Credit::take_request) {

@@ -66,6 +66,9 @@ impl Sender {
 
     /// Drops the return directions of PDCs that have closed.
     pub fn retain_returns(&mut self, is_open: impl Fn(u16) -> bool) {
+        if !self.has_had_several {
+            return;
+        }
         self.queues.retain(|queue| {
             queue.role != Role::Return || queue.pdc.as_ref().is_some_and(|pdc| is_open(pdc.id))
         });
@@ -73,7 +76,7 @@ impl Sender {
 
     /// Whether registered memory is waiting to be sent, or to be acknowledged.
     pub fn has_read_data(&self) -> bool {
-        self.returns().any(|queue| !queue.outbox.is_empty())
+        self.has_had_several && self.returns().any(|queue| !queue.outbox.is_empty())
     }
 
     pub fn revoke(&mut self, region: RegionId) {

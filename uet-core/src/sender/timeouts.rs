@@ -17,10 +17,20 @@ const CLOSE_ATTEMPTS: u32 = 20;
 
 impl InitiatorPdc {
     pub fn deadline(&self, outbox: &Outbox, ccc: &Ccc, cx: &Context) -> Nanos {
-        let has_data = self.window.has_waiting() || outbox.has_unsent();
-        let release = ccc.cwnd.release_time().filter(|&at| self.windowed && has_data && at > cx.now);
-        self.paused_until
-            .unwrap_or_else(|| self.probe_deadline(outbox, ccc, cx).min(release.unwrap_or(Nanos::MAX)))
+        if let Some(until) = self.paused_until {
+            return until;
+        }
+        let deadline = self.probe_deadline(outbox, ccc, cx);
+        match ccc.cwnd.release_time() {
+            Some(release)
+                if self.windowed
+                    && release > cx.now
+                    && (self.window.has_waiting() || outbox.has_unsent()) =>
+            {
+                deadline.min(release)
+            }
+            _ => deadline,
+        }
     }
 
     fn probe_deadline(&self, outbox: &Outbox, ccc: &Ccc, cx: &Context) -> Nanos {

@@ -53,6 +53,10 @@ impl Deferred {
         self.messages.insert(message.serial, message);
     }
 
+    pub fn has_restart(&self) -> bool {
+        !self.restarts.is_empty()
+    }
+
     pub fn next_restart(&self) -> Option<&Outgoing> {
         self.messages.get(self.restarts.front()?)
     }

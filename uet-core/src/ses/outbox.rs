@@ -68,8 +68,20 @@ impl Outbox {
         self.deferred.as_ref().and_then(|deferred| deferred.next_restart()).or(self.queued.front())
     }
 
+    #[inline]
+    fn has_unstarted(&self) -> bool {
+        !self.queued.is_empty() || self.deferred.as_ref().is_some_and(|it| it.has_restart())
+    }
+
+    #[inline]
     pub fn has_unsent(&self) -> bool {
-        self.unfinished().is_some() || self.next_to_start().is_some()
+        self.has_unstarted() || self.unfinished().is_some()
+    }
+
+    /// Whether anything here may need [`Outbox::take_cancellation`] or [`Outbox::movable_backlog`].
+    #[inline]
+    pub fn has_backlog_or_deferred(&self) -> bool {
+        self.deferred.is_some() || (!self.queued.is_empty() && !self.started.is_empty())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -80,7 +92,7 @@ impl Outbox {
 
     /// Whether nothing is to be sent or answered. Deferred messages may be held.
     pub fn is_idle(&self) -> bool {
-        self.started.is_empty() && self.next_to_start().is_none()
+        self.started.is_empty() && !self.has_unstarted()
     }
 
     /// Whether the message with this serial, or one before it, is still to be answered. Restarts do not count.
@@ -138,8 +150,10 @@ impl Outbox {
     pub fn next_fragment(&mut self) -> Option<(Fragment, u16)> {
         let sizes = self.sizes();
         if self.unfinished().is_none() {
-            let restart = self.deferred.as_mut().and_then(|deferred| deferred.pop_restart(sizes));
-            let message = restart.or_else(|| self.queued.pop())?;
+            let message = match &mut self.deferred {
+                Some(deferred) if deferred.has_restart() => deferred.pop_restart(sizes)?,
+                _ => self.queued.pop()?,
+            };
             push_sparingly(
                 &mut self.started,
                 Started { message, next_offset: Some(0), unanswered: 0, is_known: false, missing: 0 },
