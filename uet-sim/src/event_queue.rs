@@ -56,17 +56,21 @@ impl<T> DelayFifos<T> {
                 self.queues.len() - 1
             }
         };
-        (self.delays[fifo], self.fronts[fifo]) = (delay, self.fronts[fifo].min(now + delay));
+        self.delays[fifo] = delay;
+        self.fronts[fifo] = self.fronts[fifo].min(now + delay);
         self.queues[fifo].push_back((now + delay, item));
         None
     }
 
     /// The earliest time, and its fifo.
     fn peek(&self) -> (Picos, usize) {
-        self.fronts
-            .iter()
-            .zip(0..)
-            .fold((Picos::MAX, 0), |first, (&at, fifo)| if at < first.0 { (at, fifo) } else { first })
+        let mut earliest = (Picos::MAX, 0);
+        for (fifo, &at) in self.fronts.iter().enumerate() {
+            if at < earliest.0 {
+                earliest = (at, fifo);
+            }
+        }
+        earliest
     }
 
     fn pop(&mut self, fifo: usize) -> Option<T> {
@@ -106,13 +110,14 @@ impl<F> EventQueue<F> {
     /// At one time, timers come before arrivals.
     #[inline]
     pub fn pop(&mut self) -> Option<(Picos, Event<F>)> {
-        let (sent, crossed) = (self.sending.peek(), self.crossing.peek());
-        if self.timers.peek().is_some_and(|timer| timer.0.0 <= sent.0.min(crossed.0)) {
+        let (sent_at, sent_fifo) = self.sending.peek();
+        let (crossed_at, crossed_fifo) = self.crossing.peek();
+        if self.timers.peek().is_some_and(|&Reverse((at, _))| at <= sent_at.min(crossed_at)) {
             self.timers.pop().map(|Reverse((at, timer))| (at, Event::Timer(timer)))
-        } else if sent.0 <= crossed.0 {
-            self.sending.pop(sent.1).map(|port| (sent.0, Event::Timer(Timer::PortFree(port))))
+        } else if sent_at <= crossed_at {
+            self.sending.pop(sent_fifo).map(|port| (sent_at, Event::Timer(Timer::PortFree(port))))
         } else {
-            self.crossing.pop(crossed.1).map(|(port, frame)| (crossed.0, Event::Arrival(port, frame)))
+            self.crossing.pop(crossed_fifo).map(|(port, frame)| (crossed_at, Event::Arrival(port, frame)))
         }
     }
 }

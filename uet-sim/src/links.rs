@@ -4,6 +4,7 @@ use crate::fault::FaultKind;
 use crate::rng::{Rng, hash, scale};
 use crate::topology::{Hop, Topology};
 use crate::{Picos, Scenario};
+use std::cell::Cell;
 
 const MILLION: u64 = 1_000_000;
 
@@ -20,6 +21,18 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    fn new(scenario: &Scenario, plane: u32, hop: Hop) -> Self {
+        let topology = &scenario.topology;
+        let mut delay = topology.tier(hop.tier).latency;
+        if hop.up {
+            delay += topology.tier(hop.tier).switching;
+        } else if hop.tier > 0 {
+            delay += topology.tier(hop.tier - 1).switching;
+        }
+        let mbps = topology.mbps(hop, scenario.degraded_links);
+        Self { hop, plane, mbps, delay, dies_at: Picos::MAX, lost_per_million: 0, sent: 0 }
+    }
+
     pub fn is_from_host(&self) -> bool {
         self.hop.tier == 0 && self.hop.up
     }
@@ -43,20 +56,19 @@ pub(crate) struct Links {
 
 impl Links {
     pub fn new(scenario: &Scenario) -> Self {
-        let (topology, mut all, mut first_link) = (scenario.topology.clone(), Vec::new(), [0; 3]);
-        for (plane, tier) in
-            (0..topology.planes).flat_map(|plane| (0..=topology.top()).map(move |tier| (plane, tier)))
-        {
-            if plane == 0 {
-                first_link[usize::from(tier)] = all.len() as u32 / 2;
-            }
-            for hop in (0..topology.links(tier) as u32)
-                .flat_map(|link| [true, false].map(|up| Hop { tier, link, up }))
-            {
-                let far_end = tier.checked_sub(u8::from(!hop.up)).map_or(0, |it| topology.tier(it).switching);
-                let (mbps, delay) =
-                    (topology.mbps(hop, scenario.degraded_links), topology.tier(tier).latency + far_end);
-                all.push(Link { hop, plane, mbps, delay, dies_at: Picos::MAX, lost_per_million: 0, sent: 0 });
+        let topology = scenario.topology.clone();
+        let mut all = Vec::new();
+        let mut first_link = [0; 3];
+        for plane in 0..topology.planes {
+            for tier in 0..=topology.top() {
+                if plane == 0 {
+                    first_link[usize::from(tier)] = all.len() as u32 / 2;
+                }
+                for link in 0..topology.links(tier) as u32 {
+                    for up in [true, false] {
+                        all.push(Link::new(scenario, plane, Hop { tier, link, up }));
+                    }
+                }
             }
         }
         let mut links = Self {
@@ -66,7 +78,9 @@ impl Links {
             first_link,
             salt: hash(scenario.seed),
         };
-        scenario.all_faults().for_each(|fault| links.apply_fault(fault.0));
+        for fault in scenario.all_faults() {
+            links.apply_fault(fault.0);
+        }
         links
     }
 
@@ -123,12 +137,18 @@ impl Links {
 
     /// All the ports that it could go to.
     pub fn choices(&self, port: u32, to: u32) -> impl Iterator<Item = u32> + Clone + use<> {
-        let (Link { hop, plane, .. }, count) = (&self.all[port as usize], std::cell::Cell::new(1));
-        let first = self
-            .topology
-            .next(*hop, to, |_, choices| count.replace(choices) - 1)
-            .map(|hop| self.port(*plane, hop));
-        first.into_iter().flat_map(move |first| (0..count.get()).map(move |index| first + 2 * index))
+        let Link { hop, plane, .. } = self.all[port as usize];
+        // Route to the first choice, and note how many there are. The others are the next links, two ports apart.
+        let count = Cell::new(1);
+        let pick_first = |_, choices| {
+            count.set(choices);
+            0
+        };
+        let (first, count) = match self.topology.next(hop, to, pick_first) {
+            Some(next) => (self.port(plane, next), count.get()),
+            None => (0, 0),
+        };
+        (0..count).map(move |index| first + 2 * index)
     }
 
     /// Whether some way from `port` to host `to` was whole at that time.

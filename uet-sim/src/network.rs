@@ -24,21 +24,23 @@ pub(crate) struct Network {
 /// The rules of htsim's switches, from the port's own rate.
 fn limits(scenario: &Scenario, hop: Hop) -> Limits {
     let (topology, framing) = (&scenario.topology, Framing::new(scenario.congestion));
-    let (packet, healthy) = (framing.full_packet(), topology.tier(hop.tier).mbps);
+    let (packet, full_mbps) = (framing.full_packet(), topology.tier(hop.tier).mbps);
     if hop.tier == 0 && hop.up {
         // A host holds its packets back rather than lose them.
         return Limits { queue: u64::MAX / 2, marking: None, trim: None };
     }
-    let bdp = topology.base_rtt(framing).div_ceil(sending_time(packet, healthy));
-    let share = |packets: u64| {
-        (packets * packet / (healthy / topology.mbps(hop, scenario.degraded_links))).max(packet)
-    };
-    let (never, always) = (share(bdp.div_ceil(5)), share((4 * bdp).div_ceil(5)));
+    let bdp_packets = topology.base_rtt(framing).div_ceil(sending_time(packet, full_mbps));
+    let slowdown = full_mbps / topology.mbps(hop, scenario.degraded_links);
+    let to_bytes = |packets: u64| (packets * packet / slowdown).max(packet);
+    let (never, always) = (to_bytes(bdp_packets.div_ceil(5)), to_bytes((4 * bdp_packets).div_ceil(5)));
     let marks = scenario.ecn && (hop.tier > 0 || scenario.congestion == Congestion::Nscc);
-    let trim = Some(if hop.tier == 0 { Trim::LastHop } else { Trim::Fabric })
-        .filter(|_| scenario.overflow == Overflow::Trim);
+    let trim = match scenario.overflow {
+        Overflow::Trim if hop.tier == 0 => Some(Trim::LastHop),
+        Overflow::Trim => Some(Trim::Fabric),
+        Overflow::Drop => None,
+    };
     Limits {
-        queue: share(if trim.is_some() { bdp } else { 5 * bdp }),
+        queue: to_bytes(if trim.is_some() { bdp_packets } else { 5 * bdp_packets }),
         marking: marks.then_some((never, always)),
         trim,
     }
@@ -46,16 +48,29 @@ fn limits(scenario: &Scenario, hop: Hop) -> Limits {
 
 impl Network {
     pub fn new(scenario: &Scenario) -> Self {
-        let (links, (events, losses, discarded)) = (Links::new(scenario), <_>::default());
+        let links = Links::new(scenario);
         let ports = links.all.iter().map(|link| (Queues::default(), limits(scenario, link.hop))).collect();
-        Self { links, ports, rng: Rng::new(!scenario.seed), events, losses, deepest_queue: 0, discarded }
+        Self {
+            links,
+            ports,
+            rng: Rng::new(!scenario.seed),
+            events: EventQueue::default(),
+            losses: Losses::default(),
+            deepest_queue: 0,
+            discarded: Vec::new(),
+        }
     }
 
     /// The bytes that a host has sent and its links have not, or `None` if they are all idle.
     pub fn backlog(&self, host: u32) -> Option<u64> {
-        let nics =
-            (0..self.links.topology.planes).map(|plane| &self.ports[self.links.nic(host, plane) as usize].0);
-        nics.filter(|queues| !queues.is_idle()).map(|queues| queues.data_bytes).reduce(|a, b| a + b)
+        let mut backlog = None;
+        for plane in 0..self.links.topology.planes {
+            let (queues, _) = &self.ports[self.links.nic(host, plane) as usize];
+            if !queues.is_idle() {
+                backlog = Some(backlog.unwrap_or(0) + queues.data_bytes);
+            }
+        }
+        backlog
     }
 
     pub fn max_queue_bytes(&self) -> u64 {
@@ -78,7 +93,8 @@ impl Network {
 
     /// Returns the host that may have room to send, if one may.
     pub fn on_port_free(&mut self, now: Picos, index: u32) -> Option<u32> {
-        let ((queues, limits), link) = (&mut self.ports[index as usize], &mut self.links.all[index as usize]);
+        let (queues, limits) = &mut self.ports[index as usize];
+        let link = &mut self.links.all[index as usize];
         let frame = queues.finish(limits, &mut self.rng)?;
         if link.carry(now, frame.size, &mut self.rng) {
             self.events.schedule_arrival(now, link.delay, index, frame);
@@ -86,9 +102,10 @@ impl Network {
             self.losses.lost += 1;
             self.discarded.push(frame.datagram);
         }
-        let host = link.is_from_host().then_some(link.hop.link);
+        let (is_from_host, host) = (link.is_from_host(), link.hop.link);
         let is_busy = self.start(now, index);
-        host.filter(|_| !is_busy || self.links.topology.planes > 1)
+        // A host on several planes keeps a queue, and so has room before its port is idle.
+        if is_from_host && (!is_busy || self.links.topology.planes > 1) { Some(host) } else { None }
     }
 
     fn enqueue(&mut self, now: Picos, index: u32, frame: Frame) {
@@ -108,11 +125,8 @@ impl Network {
 
     fn start(&mut self, now: Picos, index: u32) -> bool {
         let Some(size) = self.ports[index as usize].0.start() else { return false };
-        self.events.schedule_port_free(
-            now,
-            sending_time(size.into(), self.links.all[index as usize].mbps),
-            index,
-        );
+        let time = sending_time(size.into(), self.links.all[index as usize].mbps);
+        self.events.schedule_port_free(now, time, index);
         true
     }
 }

@@ -46,23 +46,28 @@ impl Queues {
             self.control.push_back(frame);
             return None;
         }
-        let with_it = self.data_bytes + u64::from(frame.size);
-        if with_it <= limits.queue {
-            self.data_bytes = with_it;
+        let new_bytes = self.data_bytes + u64::from(frame.size);
+        if new_bytes <= limits.queue {
+            self.data_bytes = new_bytes;
             self.data.push_back(frame);
             return None;
         }
         // A coin chooses between it and the newest, or flows in lockstep would always lose the same race.
-        let makes_room = |newest: &&mut Frame| with_it - u64::from(newest.size) <= limits.queue;
-        if let Some(newest) = self.data.back_mut().filter(makes_room).filter(|_| rng.below(2) == 0) {
-            self.data_bytes = with_it - u64::from(newest.size);
+        if let Some(newest) = self.data.back_mut()
+            && new_bytes - u64::from(newest.size) <= limits.queue
+            && rng.below(2) == 0
+        {
+            self.data_bytes = new_bytes - u64::from(newest.size);
             std::mem::swap(newest, &mut frame);
         }
         if limits.trim.is_none() {
             return Some(Loss::Dropped(frame));
         }
         let header = Frame { size: MIN_FRAME as u16, is_control: true, trim: limits.trim, ..frame };
-        self.push(header, limits, rng).or(Some(Loss::Trimmed))
+        if let Some(dropped) = self.push(header, limits, rng) {
+            return Some(dropped);
+        }
+        Some(Loss::Trimmed)
     }
 
     /// Starts on the next frame, and returns its size.
@@ -74,9 +79,13 @@ impl Queues {
     /// The frame that has just been sent, marked according to what it leaves behind.
     pub fn finish(&mut self, limits: &Limits, rng: &mut Rng) -> Option<Frame> {
         let mut frame = self.sending.take()?;
-        *if frame.is_control { &mut self.control_bytes } else { &mut self.data_bytes } -=
-            u64::from(frame.size);
-        if let Some((never, always)) = limits.marking.filter(|it| !frame.is_control && self.data_bytes > it.0)
+        if frame.is_control {
+            self.control_bytes -= u64::from(frame.size);
+            return Some(frame);
+        }
+        self.data_bytes -= u64::from(frame.size);
+        if let Some((never, always)) = limits.marking
+            && self.data_bytes > never
         {
             frame.marked |= rng.below(always - never) < self.data_bytes - never;
         }
@@ -106,7 +115,14 @@ mod tests {
     fn without_trimming_the_arrival_or_the_newest_is_dropped() {
         let limits = Limits { queue: 1000, marking: None, trim: None };
         let (mut queues, rng) = (Queues::default(), &mut Rng::new(0));
-        let dropped_itself = |&datagram: &u32| matches!(queues.push(Frame { datagram, ..DATA }, &limits, rng), Some(Loss::Dropped(it)) if it.datagram == datagram);
-        assert!((400..600).contains(&(0..1000).filter(dropped_itself).count()));
+        let mut arrivals_dropped = 0;
+        for datagram in 0..1000 {
+            if let Some(Loss::Dropped(frame)) = queues.push(Frame { datagram, ..DATA }, &limits, rng)
+                && frame.datagram == datagram
+            {
+                arrivals_dropped += 1;
+            }
+        }
+        assert!((400..600).contains(&arrivals_dropped));
     }
 }

@@ -53,7 +53,7 @@ impl Report {
 
     /// When the last flow completed, if all did.
     pub fn completion_us(&self) -> Option<f64> {
-        self.quantile_us(1.0).filter(|_| self.completed() == self.flows)
+        if self.completed() == self.flows { self.quantile_us(1.0) } else { None }
     }
 
     /// When this part of the completed flows had: 0 gives the first and 1 the last.

@@ -136,7 +136,9 @@ impl Scenario {
         if self.degraded_links > max {
             return refuse(format!("{} {things} cannot be degraded: there are {max}", self.degraded_links));
         }
-        self.all_faults().try_for_each(|fault| fault.check(&self.topology))?;
+        for fault in self.all_faults() {
+            fault.check(&self.topology)?;
+        }
         if self.software.is_some_and(|it| {
             it.batch.is_zero() || it.pause + it.batch >= it.pause_every || it.socket_buffer < 1 << 16
         }) {
@@ -176,7 +178,8 @@ impl Scenario {
         } else {
             let base_rtt = self.topology.base_rtt(Framing::new(self.congestion)).div_ceil(NANOSECOND);
             let mut fabric = uet_core::Fabric::new(self.topology.host_mbps() * 1_000_000, base_rtt);
-            (fabric.trims, fabric.framing) = (self.overflow == Overflow::Trim, FRAMING);
+            fabric.trims = self.overflow == Overflow::Trim;
+            fabric.framing = FRAMING;
             config = Config::for_fabric(fabric);
         }
         config.payload_size = PAYLOAD;

@@ -65,9 +65,12 @@ pub(crate) fn run(scenario: &Scenario, progress: impl FnMut(f64)) -> Result<Repo
 
 fn drive(mut model: impl Model, scenario: &Scenario, mut progress: impl FnMut(f64)) -> Report {
     let mut workload = workload::begin(scenario, |at, index| model.schedule_start(at, index));
-    let (framing, mut stats, mut report) = (scenario.framing(), FlowStats::default(), Report::default());
-    let (packets, ideal, mut events) =
-        (scenario.traffic.packets(framing), ideal::bound(scenario, framing), 0u64);
+    let framing = scenario.framing();
+    let packets = scenario.traffic.packets(framing);
+    let ideal = ideal::bound(scenario, framing);
+    let mut stats = FlowStats::default();
+    let mut report = Report::default();
+    let mut events = 0u64;
     let mut tracer = Tracer::new(scenario.trace, ideal);
     while stats.ended() < scenario.traffic.flows() && model.step() {
         while model.now() >= tracer.due {

@@ -22,7 +22,7 @@ pub(crate) struct Tier {
 }
 
 impl Tier {
-    fn usual(uplinks: u32) -> Self {
+    fn standard(uplinks: u32) -> Self {
         Self { mbps: 100_000, latency: MICROSECOND, switching: 0, uplinks, bundle: 1 }
     }
 }
@@ -53,7 +53,7 @@ impl Topology {
         }
         let half = (2..).find(|half| 2 * half * half * half >= hosts).expect("the sizes grow without end");
 
-        Self::new(2 * half * half * half, half, half * half, [1, half, half].map(Tier::usual).into())
+        Self::new(2 * half * half * half, half, half * half, [1, half, half].map(Tier::standard).into())
     }
 
     pub(crate) fn new(hosts: u32, rack_size: u32, pod_size: u32, tiers: Vec<Tier>) -> Result<Self> {
@@ -62,11 +62,11 @@ impl Topology {
 
     /// Two tiers, with links like those of [`Topology::fat_tree`].
     pub fn leaf_spine(leaves: u32, hosts_per_leaf: u32, spines: u32) -> Result<Self> {
-        let hosts =
-            leaves.checked_mul(hosts_per_leaf).filter(|hosts| (2..=MAX_HOSTS).contains(hosts) && spines > 0);
-        let hosts =
-            hosts.ok_or_else(|| Error::new(format!("a fabric needs a spine, and 2 to {MAX_HOSTS} hosts")))?;
-        Self::new(hosts, hosts_per_leaf, hosts, vec![Tier::usual(1), Tier::usual(spines)])
+        let hosts = leaves.saturating_mul(hosts_per_leaf);
+        if spines == 0 || !(2..=MAX_HOSTS).contains(&hosts) {
+            return Err(Error::new(format!("a fabric needs a spine, and 2 to {MAX_HOSTS} hosts")));
+        }
+        Self::new(hosts, hosts_per_leaf, hosts, vec![Tier::standard(1), Tier::standard(spines)])
     }
 
     /// So many separate copies of it, up to 16. Each host has a link to each.
@@ -104,8 +104,8 @@ impl Topology {
 
     /// The one that a link leads to or from, if any.
     pub(crate) fn spine(&self, plane: u32, hop: Hop) -> Option<u32> {
-        let (tier, _, place) = self.far_switch(Hop { up: true, ..hop })?;
-        (tier == self.top()).then(|| plane * (self.spines() / self.planes) + place)
+        let (tier, _, position) = self.far_switch(Hop { up: true, ..hop })?;
+        (tier == self.top()).then(|| plane * (self.spines() / self.planes) + position)
     }
 
     /// What a host can send on all planes together.
@@ -158,7 +158,7 @@ impl Topology {
         [framing.full_packet(), framing.ack].iter().map(|&bytes| self.crossing(self.top() + 1, bytes)).sum()
     }
 
-    /// The switch at a link's far end: its tier, its rack or pod, and its place among those of that pod.
+    /// The switch at a link's far end: its tier, its rack or pod, and its position among those of that pod.
     #[inline]
     pub(crate) fn far_switch(&self, hop: Hop) -> Option<(u8, u32, u32)> {
         let Tier { uplinks, bundle, .. } = *self.tier(hop.tier);
@@ -176,20 +176,20 @@ impl Topology {
 
     /// Where a packet for host `to` goes after `hop`; `None` if it is there. `pick(switch, n)` is below `n`.
     pub(crate) fn next(&self, hop: Hop, to: u32, pick: impl Fn(u32, u32) -> u32) -> Option<Hop> {
-        let ((tier, group, place), width) = (self.far_switch(hop)?, self.pod_switches());
+        let ((tier, group, position), width) = (self.far_switch(hop)?, self.pod_switches());
         let pick = |choices| {
-            if choices == 1 { 0 } else { pick((group * width + place) * 4 + u32::from(tier), choices) }
+            if choices == 1 { 0 } else { pick((group * width + position) * 4 + u32::from(tier), choices) }
         };
         if tier < self.top() && to / self.group_size(tier + 1) != group {
             let (switch, uplinks) =
-                (if tier == 0 { group } else { group * width + place }, self.tier(tier + 1).uplinks);
+                (if tier == 0 { group } else { group * width + position }, self.tier(tier + 1).uplinks);
             return Some(Hop { tier: tier + 1, link: switch * uplinks + pick(uplinks), up: true });
         }
         let Tier { uplinks, bundle, .. } = *self.tier(tier);
         let link = match tier {
             0 => to,
-            1 => to / self.rack_size * uplinks + place * bundle,
-            _ => (to / self.pod_size * width + place % width) * uplinks + place / width * bundle,
+            1 => to / self.rack_size * uplinks + position * bundle,
+            _ => (to / self.pod_size * width + position % width) * uplinks + position / width * bundle,
         };
         Some(Hop { tier, link: link + pick(bundle), up: false })
     }

@@ -30,9 +30,13 @@ pub struct Sample {
 
 /// The mean and the least.
 pub(crate) fn mean_and_min(values: impl Iterator<Item = f64>) -> Option<[f64; 2]> {
-    let (sum, least, count) =
-        values.fold((0.0, f64::MAX, 0.0), |all, it| (all.0 + it, it.min(all.1), all.2 + 1.0));
-    (count > 0.0).then(|| [sum / count, least])
+    let (mut sum, mut min, mut count) = (0.0, f64::MAX, 0.0);
+    for value in values {
+        sum += value;
+        min = value.min(min);
+        count += 1.0;
+    }
+    if count > 0.0 { Some([sum / count, min]) } else { None }
 }
 
 /// Samples evenly, and thins them out as the run goes on.
@@ -51,18 +55,23 @@ impl Tracer {
 
     pub fn record(&mut self, mut sample: Sample, links: &Links) {
         let (topology, spines) = (&links.topology, links.topology.spines());
-        let mut busy = vec![(0.0, 0.0); spines.min(MAX_SPINES) as usize];
+        let groups = spines.min(MAX_SPINES);
+        // For each group of spines: the microseconds that its links have been busy, and how many links it has.
+        let mut busy = vec![(0.0, 0.0); groups as usize];
         for link in &links.all {
-            if let Some(spine) = topology.spine(link.plane, link.hop).filter(|_| link.hop.up) {
-                let (time, count) = &mut busy
-                    [(u64::from(spine) * u64::from(spines.min(MAX_SPINES)) / u64::from(spines)) as usize];
-                (*time, *count) = (*time + 8.0 * link.sent as f64 / link.mbps as f64, *count + 1.0);
+            if link.hop.up
+                && let Some(spine) = topology.spine(link.plane, link.hop)
+            {
+                let group = u64::from(spine) * u64::from(groups) / u64::from(spines);
+                let (time, count) = &mut busy[group as usize];
+                *time += 8.0 * link.sent as f64 / link.mbps as f64;
+                *count += 1.0;
             } else if link.hop.tier == 0 && !link.hop.up {
                 sample.delivered_gbps += 8.0 * link.sent as f64;
             }
         }
-        (sample.until_us, sample.spine_use) =
-            (microseconds(self.due), busy.iter().map(|(time, count)| time / count).collect());
+        sample.until_us = microseconds(self.due);
+        sample.spine_use = busy.iter().map(|(time, count)| time / count).collect();
         self.samples.push(sample);
         if self.samples.len() == MAX_SAMPLES {
             self.samples = self.samples.drain(..).skip(1).step_by(2).collect();
@@ -76,12 +85,10 @@ impl Tracer {
         for sample in &mut self.samples {
             let (totals, time) = (sample.clone(), sample.until_us - before.until_us);
             sample.delivered_gbps = (sample.delivered_gbps - before.delivered_gbps) / time / 1e3;
-            let earlier = before.spine_use.iter().chain(std::iter::repeat(&0.0));
-            sample
-                .spine_use
-                .iter_mut()
-                .zip(earlier)
-                .for_each(|(busy, earlier)| *busy = (*busy - earlier) / time);
+            for (index, busy) in sample.spine_use.iter_mut().enumerate() {
+                let earlier = before.spine_use.get(index).unwrap_or(&0.0);
+                *busy = (*busy - earlier) / time;
+            }
             before = totals;
         }
         self.samples

@@ -51,14 +51,15 @@ fn two_roce_flows_on_one_link_get_half_each_where_the_others_use_both_links() {
         scenario.seed = seed;
         let finishes = on(ROCE[2], &scenario).finish_us;
         let sharers = (finishes[0] / on_the_wire(4178)).round();
-        finishes.iter().for_each(|&finish| assert_near(finish, sharers * on_the_wire(4178), 0.02));
+        for finish in finishes {
+            assert_near(finish, sharers * on_the_wire(4178), 0.02);
+        }
         times.push(sharers);
         if sharers == 2.0 {
             // DCQCN may leave the link idle for a while, but is as fair.
-            on(ROCE[0], &scenario)
-                .finish_us
-                .iter()
-                .for_each(|&finish| assert_near(finish, 2.3 * on_the_wire(4178), 0.3));
+            for finish in on(ROCE[0], &scenario).finish_us {
+                assert_near(finish, 2.3 * on_the_wire(4178), 0.3);
+            }
             assert_near(on(Fabric::Infiniband, &scenario).finish_us[1], on_the_wire(4138), 0.02);
             assert_near(on(Fabric::Uet, &scenario).finish_us[1], on_the_wire(4226), 0.06);
         }
@@ -150,7 +151,7 @@ fn rails_keep_their_traffic_off_the_spines_and_a_trace_shows_it() {
         trace[trace.len() / 2].spine_use.clone()
     };
     assert_eq!(spine_use(Traffic::on_rails(Pattern::Permutation, 8, 4, 32 << 20, &topology)), [0.0; 2]);
-    spine_use(Traffic::pattern(Pattern::AllToAll, 32, 1 << 20, &topology, 1))
-        .iter()
-        .for_each(|&part| assert_near(part, 1.0, 0.02));
+    for part in spine_use(Traffic::pattern(Pattern::AllToAll, 32, 1 << 20, &topology, 1)) {
+        assert_near(part, 1.0, 0.02);
+    }
 }

@@ -8,6 +8,7 @@ use crate::triggers::{Trigger, TriggerKind};
 use crate::{MAX_TIME, MICROSECOND, Topology, Traffic, ideal};
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
+use uet_core::Congestion;
 
 const ANY: RangeInclusive<u64> = 0..=u64::MAX;
 const HEADER: &[(&str, RangeInclusive<u64>)] = &[
@@ -42,8 +43,15 @@ impl Traffic {
     /// Reads the contents of one of htsim's `.cm` files.
     pub fn parse(bytes: &[u8], topology: &Topology) -> Result<Self> {
         let (text, mut header) = (decode(bytes), Settings::new(HEADER));
-        let (flows, flow_lines, ids, triggers, trigger_indices, dead_links) = <_>::default();
-        let mut reader = Reader { topology, flows, flow_lines, ids, triggers, trigger_indices, dead_links };
+        let mut reader = Reader {
+            topology,
+            flows: Vec::new(),
+            flow_lines: Vec::new(),
+            ids: FxHashMap::default(),
+            triggers: Vec::new(),
+            trigger_indices: FxHashMap::default(),
+            dead_links: Vec::new(),
+        };
         for mut line in lines(&text) {
             if let Some((from, rest)) = line.rest.split_once("->") {
                 reader.flow(Line { rest: from.trim(), ..line }, Line { rest: rest.trim(), ..line })?;
@@ -53,8 +61,8 @@ impl Traffic {
                 "trigger" => reader.trigger(line)?,
                 "failure" => reader.failure(line)?,
                 keyword if header.read(keyword, &mut line)? => {
-                    if let Some(nodes) =
-                        header.get("Nodes").filter(|&nodes| nodes != u64::from(topology.hosts))
+                    if let Some(nodes) = header.get("Nodes")
+                        && nodes != u64::from(topology.hosts)
                     {
                         return Err(
                             line.error(format!("Nodes is {nodes}, but the topology has {}", topology.hosts))
@@ -69,14 +77,17 @@ impl Traffic {
                 }
             }
         }
-        header.require("Nodes", 1).and(header.require("Connections", 1))?;
+        header.require("Nodes", 1)?;
+        header.require("Connections", 1)?;
         let triggers = reader.triggers.iter().filter(|it| it.kind.is_some()).count();
         for (name, found) in [
             ("Connections", reader.flows.len()),
             ("Triggers", triggers),
             ("Failures", reader.dead_links.len()),
         ] {
-            if let Some(stated) = header.get(name).filter(|&stated| stated != found as u64) {
+            if let Some(stated) = header.get(name)
+                && stated != found as u64
+            {
                 return Err(header.error_at(
                     name,
                     1,
@@ -123,14 +134,16 @@ impl Reader<'_> {
         if start.is_some() == trigger.is_some() {
             return Err(line.error("a flow needs either start or trigger, and not both"));
         }
-        if let Some(first) = id.and_then(|id| self.ids.insert(id, line.number)) {
+        if let Some(id) = id
+            && let Some(first) = self.ids.insert(id, line.number)
+        {
             return Err(line.error(format!("the flow on line {first} has the same id")));
         }
         let [trigger, on_sent, on_received] =
             [trigger, on_sent, on_received].map(|id| Some(self.trigger_index(id?, &line)));
-        trigger
-            .into_iter()
-            .for_each(|index| self.triggers[index as usize].waiting.push(self.flows.len() as u32));
+        if let Some(index) = trigger {
+            self.triggers[index as usize].waiting.push(self.flows.len() as u32);
+        }
         self.flows.push(Flow {
             from,
             to,
@@ -205,7 +218,7 @@ impl Reader<'_> {
         };
         let triggers = self.triggers.iter().map(trigger).collect::<Result<Vec<_>>>()?;
         let start_times =
-            ideal::start_times(self.topology, Framing::new(<_>::default()), &self.flows, &triggers);
+            ideal::start_times(self.topology, Framing::new(Congestion::default()), &self.flows, &triggers);
         if let Some(stuck) = start_times.iter().position(Option::is_none) {
             let id =
                 self.triggers.iter().find(|it| it.waiting.contains(&(stuck as u32))).map_or(0, |it| it.id);

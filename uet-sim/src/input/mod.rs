@@ -41,7 +41,7 @@ impl<'a> Line<'a> {
     fn word(&mut self) -> Option<&'a str> {
         let (word, rest) = self.rest.split_once(char::is_whitespace).unwrap_or((self.rest, ""));
         self.rest = rest.trim_start();
-        Some(word).filter(|word| !word.is_empty())
+        if word.is_empty() { None } else { Some(word) }
     }
 
     fn error(&self, cause: impl Into<String>) -> Error {
@@ -59,24 +59,32 @@ impl<'a> Line<'a> {
 
     fn rounded(&mut self, name: &str, range: RangeInclusive<u64>, round: fn(f64) -> f64) -> Result<u64> {
         let word = self.word().unwrap_or_default();
-        let whole = |value: &f64| value.fract() == 0.0 && (0.0..9e15).contains(value);
-        let value = word
-            .parse()
-            .ok()
-            .or_else(|| word.parse().ok().map(round).filter(whole).map(|value| value as u64));
-        value.filter(|value| range.contains(value)).ok_or_else(|| {
-            self.error(format!(
+        let mut value = word.parse::<u64>().ok();
+        if value.is_none()
+            && let Ok(float) = word.parse::<f64>()
+        {
+            let float = round(float);
+            // Above about 2^53, a float no longer holds every whole number.
+            if float.fract() == 0.0 && (0.0..9e15).contains(&float) {
+                value = Some(float as u64);
+            }
+        }
+        match value {
+            Some(value) if range.contains(&value) => Ok(value),
+            _ => Err(self.error(format!(
                 "{name} must be a whole number from {} to {}, not '{}'",
                 range.start(),
                 range.end(),
                 quoted(word)
-            ))
-        })
+            ))),
+        }
     }
 
     fn end(&mut self) -> Result<()> {
-        self.word()
-            .map_or(Ok(()), |word| Err(self.unknown(word, "the end of the line; a comment starts with #")))
+        match self.word() {
+            None => Ok(()),
+            Some(word) => Err(self.unknown(word, "the end of the line; a comment starts with #")),
+        }
     }
 }
 
@@ -109,12 +117,13 @@ impl Settings {
         let Some(index) = self.index(keyword) else { return Ok(false) };
         let (name, range) = &self.known[index];
         let value = line.number(name, range.clone())?;
-        match self.given[index].replace((value, line.number)) {
-            Some((other, at)) if other != value => {
-                Err(line.error(format!("{name} is {value} here but {other} on line {at}")))
-            }
-            _ => line.end().map(|()| true),
+        if let Some((other, at)) = self.given[index].replace((value, line.number))
+            && other != value
+        {
+            return Err(line.error(format!("{name} is {value} here but {other} on line {at}")));
         }
+        line.end()?;
+        Ok(true)
     }
 
     fn get(&self, name: &str) -> Option<u64> {

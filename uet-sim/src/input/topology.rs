@@ -62,9 +62,13 @@ impl Topology {
             ));
         }
         let below = [rack_size, pod_size / rack_size, hosts / pod_size];
-        let tiers = (0..count)
-            .map(|index| tier(blocks[index], index.checked_sub(1).map(|it| blocks[it]), below[index]));
-        Self::new(hosts as u32, rack_size as u32, pod_size as u32, tiers.collect::<Result<_>>()?)
+        let mut tiers = Vec::new();
+        let mut lower = None;
+        for (block, below) in blocks.into_iter().zip(below) {
+            tiers.push(tier(block, lower, below)?);
+            lower = Some(block);
+        }
+        Self::new(hosts as u32, rack_size as u32, pod_size as u32, tiers)
     }
 }
 
@@ -73,7 +77,8 @@ fn read(text: &str) -> Result<(Settings, [Option<Block>; 3])> {
     for mut line in lines(text) {
         let keyword = line.word().unwrap_or_default();
         if keyword == "tier" {
-            let tier = *current.insert(line.number("Tier", 0..=2)? as usize);
+            let tier = line.number("Tier", 0..=2)? as usize;
+            current = Some(tier);
             if let Some((_, first)) = blocks[tier].replace((Settings::new(TIER), line.number)) {
                 return Err(line.error(format!("Tier {tier} was described already, on line {first}")));
             }
@@ -94,7 +99,10 @@ fn read(text: &str) -> Result<(Settings, [Option<Block>; 3])> {
 fn tier((settings, start): &Block, lower: Option<&Block>, below: u64) -> Result<Tier> {
     let (gbps, bundle) =
         (settings.require("Downlink_speed_Gbps", *start)?, settings.get("Bundle").unwrap_or(1));
-    let uplinks = lower.map_or(Ok(1), |(lower, start)| lower.require("Radix_Up", *start))?;
+    let uplinks = match lower {
+        Some((lower, start)) => lower.require("Radix_Up", *start)?,
+        None => 1,
+    };
     if uplinks == 0 || !uplinks.is_multiple_of(bundle) {
         return Err(settings.error_at("Bundle", *start, format!("the {uplinks} uplinks from below (Radix_Up) must be a multiple of this tier's Bundle ({bundle}), and not 0")));
     }
@@ -108,8 +116,8 @@ fn tier((settings, start): &Block, lower: Option<&Block>, below: u64) -> Result<
     }
     if let Some((lower, start)) = lower {
         let capacity = lower.require("Radix_Down", *start)? * lower.require("Downlink_speed_Gbps", *start)?;
-        if let Some(stated) =
-            lower.get("Oversubscribed").filter(|&stated| stated != (capacity / (uplinks * gbps)).max(1))
+        if let Some(stated) = lower.get("Oversubscribed")
+            && stated != (capacity / (uplinks * gbps)).max(1)
         {
             let cause = format!(
                 "Oversubscribed is {stated}, but the tier has {capacity} Gb/s down and {} up",

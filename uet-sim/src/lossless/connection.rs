@@ -74,7 +74,8 @@ impl Connection {
             segment.len - segment.len.saturating_sub(1) / full * full
         };
         let is_repeat = number < self.never_sent;
-        (self.next, self.never_sent) = (number + 1, self.never_sent.max(number + 1));
+        self.next = number + 1;
+        self.never_sent = self.never_sent.max(self.next);
         (number, len, is_repeat)
     }
 
@@ -85,36 +86,47 @@ impl Connection {
         any_order: bool,
         mut arrived: impl FnMut(usize),
     ) -> Option<Response> {
-        let before = (self.expected, self.delivered);
         if number < self.expected {
             return Some(Response::Ack(self.expected));
-        } else if number > self.expected && !any_order {
-            return (!std::mem::replace(&mut self.has_sent_nak, true))
-                .then_some(Response::Nak(self.expected));
-        } else if number > self.expected {
-            self.early.insert(number);
+        }
+        if number > self.expected {
+            if any_order {
+                self.early.insert(number);
+            } else if !self.has_sent_nak {
+                self.has_sent_nak = true;
+                return Some(Response::Nak(self.expected));
+            }
             return None;
         }
-        (self.expected, self.has_sent_nak) = (number + 1, false);
+        self.expected += 1;
+        self.has_sent_nak = false;
         while self.early.remove(&self.expected) {
             self.expected += 1;
         }
-        while let Some(segment) = self.segments.get(self.delivered).filter(|it| it.end <= self.expected) {
+        let mut needs_ack = number / ACK_EVERY < self.expected / ACK_EVERY;
+        while let Some(segment) = self.segments.get(self.delivered)
+            && segment.end <= self.expected
+        {
             arrived(segment.message);
             self.delivered += 1;
+            needs_ack = true;
         }
-        (before.1 < self.delivered || before.0 / ACK_EVERY < self.expected / ACK_EVERY)
-            .then_some(Response::Ack(self.expected))
+        if needs_ack { Some(Response::Ack(self.expected)) } else { None }
     }
 
     /// `done` hears of each segment that the sender now knows to have arrived.
     pub fn on_ack(&mut self, until: u64, mut done: impl FnMut(usize)) {
         if until > self.acked {
-            (self.acked, self.next, self.retries) = (until, self.next.max(until), 0);
+            self.acked = until;
+            self.next = self.next.max(until);
+            self.retries = 0;
         }
-        while self.segments.front().is_some_and(|it| it.end <= until) {
+        while let Some(segment) = self.segments.front()
+            && segment.end <= until
+        {
+            done(segment.message);
+            self.segments.pop_front();
             self.delivered -= 1;
-            self.segments.pop_front().into_iter().for_each(|it| done(it.message));
         }
     }
 
@@ -124,7 +136,10 @@ impl Connection {
 
     /// Gives up on what is left. Returns its messages.
     pub fn abandon(&mut self) -> Vec<usize> {
-        (self.acked, self.next, self.expected, self.delivered) = (self.end, self.end, self.end, 0);
+        self.acked = self.end;
+        self.next = self.end;
+        self.expected = self.end;
+        self.delivered = 0;
         self.segments.drain(..).map(|it| it.message).collect()
     }
 }
@@ -134,7 +149,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_gap_draws_one_complaint_and_all_behind_it_goes_again() {
+    fn a_gap_draws_one_nak_and_all_behind_it_goes_again() {
         let (mut connection, mut whole) = (Connection::default(), Vec::new());
         connection.push(7, 10_000);
         assert_eq!(

@@ -69,8 +69,9 @@ impl ReactionPoint {
         if self.stage > 0 {
             self.target = self.rate;
         }
-        (self.rate, self.stage, self.clocks) =
-            ((self.rate * (1.0 - self.alpha / 2.0)).max(MIN_RATE), 0, Some((now, now)));
+        self.rate = (self.rate * (1.0 - self.alpha / 2.0)).max(MIN_RATE);
+        self.stage = 0;
+        self.clocks = Some((now, now));
     }
 
     pub fn advance(&mut self, now: Picos, timers: Timers) {
@@ -79,8 +80,15 @@ impl ReactionPoint {
             && self.rate < 1.0 - 1e-9
         {
             *since += timers.increase;
-            self.target = (self.target + [0.0, ADDITIVE, HYPER][self.stage.min(2) as usize]).min(1.0);
-            (self.rate, self.stage) = (self.rate.midpoint(self.target), self.stage + 1);
+            // Fast recovery, then additive increase, then hyper increase.
+            let step = match self.stage {
+                0 => 0.0,
+                1 => ADDITIVE,
+                _ => HYPER,
+            };
+            self.target = (self.target + step).min(1.0);
+            self.rate = self.rate.midpoint(self.target);
+            self.stage += 1;
         }
     }
 }

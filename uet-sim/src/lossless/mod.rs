@@ -78,29 +78,28 @@ pub(crate) struct Lossless {
 
 impl Lossless {
     pub fn new(scenario: &Scenario) -> Self {
-        let (connections, by_ends, nic_queues, counters) = <_>::default();
         Self {
             now: 0,
             switches: Switches::new(scenario),
             messages: Messages::new(Memory::new(scenario.verify)),
-            connections,
-            by_ends,
-            nic_queues,
+            connections: Vec::new(),
+            by_ends: FxHashMap::default(),
+            nic_queues: FxHashMap::default(),
             framing: scenario.framing(),
             any_order: scenario.fabric == Fabric::Infiniband,
             timers: if let Fabric::Roce(tuning) = scenario.fabric { tuning.timers() } else { None },
-            counters,
+            counters: Counters::default(),
         }
     }
 
     /// The planes on which routing knows of a way, or all if it knows of none.
     fn usable_planes(&self, (from, to): (u32, u32)) -> Vec<u32> {
-        let (links, known) = (&self.switches.links, self.switches.known_faults(self.now));
-        let works = |&plane: &u32| known.is_none_or(|then| links.leads_to(links.nic(from, plane), to, then));
+        let links = &self.switches.links;
         let all = 0..links.topology.planes;
-        Some(all.clone().filter(works).collect::<Vec<_>>())
-            .filter(|it| !it.is_empty())
-            .unwrap_or(all.collect())
+        let Some(then) = self.switches.known_faults(self.now) else { return all.collect() };
+        let working: Vec<_> =
+            all.clone().filter(|&plane| links.leads_to(links.nic(from, plane), to, then)).collect();
+        if working.is_empty() { all.collect() } else { working }
     }
 
     fn packet(&self, kind: Kind, index: u32, number: u64, size: u64) -> (u32, Packet) {
@@ -139,7 +138,8 @@ impl Lossless {
     fn activate(&mut self, index: u32) {
         let connection = &mut self.connections[index as usize];
         let nic = self.switches.links.nic(connection.ends.0, connection.plane);
-        if !std::mem::replace(&mut connection.is_queued, true) {
+        if !connection.is_queued {
+            connection.is_queued = true;
             self.nic_queues.entry(nic).or_default().connections.push_back(index);
         }
         self.transmit(nic);
@@ -147,65 +147,92 @@ impl Lossless {
 
     /// Sends a packet of the first connection whose rate allows one.
     fn transmit(&mut self, nic: u32) {
-        let (now, connections) = (self.now, &mut self.connections);
-        let Some(queue) = self.nic_queues.get_mut(&nic).filter(|_| self.switches.is_ready(now, nic)) else {
+        let now = self.now;
+        if !self.switches.is_ready(now, nic) {
             return;
-        };
+        }
+        let Some(queue) = self.nic_queues.get_mut(&nic) else { return };
         let mut soonest = Picos::MAX;
         for _ in 0..queue.connections.len() {
             let Some(index) = queue.connections.pop_front() else { break };
-            let connection = &mut connections[index as usize];
-            connection.is_queued = connection.has_unsent();
-            queue.connections.extend(connection.is_queued.then_some(index));
-            if connection.is_queued && connection.next_send_at > now {
-                soonest = soonest.min(connection.next_send_at);
-            } else if connection.is_queued {
-                let (number, len, is_repeat) = connection.next_packet();
-                *if is_repeat { &mut self.counters.retransmits } else { &mut self.counters.data_packets } +=
-                    1;
-                self.timers.into_iter().for_each(|timers| connection.reaction.advance(now, timers));
-                let size = len + self.framing.overhead;
-                let time = sending_time(size, self.switches.links.all[nic as usize].mbps) as f64
-                    / connection.reaction.rate;
-                connection.next_send_at = now + time as Picos;
-                let (_, packet) = self.packet(Kind::Data, index, number, size);
-                return self.switches.send(now, nic, packet);
+            let connection = &mut self.connections[index as usize];
+            if !connection.has_unsent() {
+                connection.is_queued = false;
+                continue;
             }
+            queue.connections.push_back(index);
+            if connection.next_send_at <= now {
+                self.send_data(nic, index);
+                return;
+            }
+            soonest = soonest.min(connection.next_send_at);
         }
-        if soonest < queue.wake_at.filter(|&at| at > now).unwrap_or(Picos::MAX) {
+        let pending_wake = match queue.wake_at {
+            Some(at) if at > now => at,
+            _ => Picos::MAX,
+        };
+        if soonest < pending_wake {
             queue.wake_at = Some(soonest);
             self.switches.wake(soonest, nic);
         }
     }
 
-    fn deliver(&mut self, Packet { kind, connection: index, number, marked, .. }: Packet) {
-        let (now, connection) = (self.now, &mut self.connections[index as usize]);
-        match (kind, self.timers) {
-            (Kind::Data, timers) => {
-                let is_due =
-                    |timers: dcqcn::Timers| connection.last_cnp.is_none_or(|at| now >= at + timers.decrease);
-                let notifies = marked && timers.is_some_and(is_due);
-                connection.last_cnp = if notifies { Some(now) } else { connection.last_cnp };
-                match connection
-                    .on_data(number, self.any_order, |message| self.messages.on_delivered(message))
-                {
-                    Some(Response::Ack(until)) => self.respond(Kind::Ack, index, until),
-                    Some(Response::Nak(to)) => self.respond(Kind::Nak, index, to),
-                    None => {}
-                }
-                self.counters.ecn_marks += u64::from(marked);
-                if notifies {
-                    self.respond(Kind::Cnp, index, 0);
+    /// Sends a connection's next packet, and paces the one after it by DCQCN's rate.
+    fn send_data(&mut self, nic: u32, index: u32) {
+        let connection = &mut self.connections[index as usize];
+        let (number, len, is_repeat) = connection.next_packet();
+        if is_repeat {
+            self.counters.retransmits += 1;
+        } else {
+            self.counters.data_packets += 1;
+        }
+        if let Some(timers) = self.timers {
+            connection.reaction.advance(self.now, timers);
+        }
+        let size = len + self.framing.overhead;
+        let at_line_rate = sending_time(size, self.switches.links.all[nic as usize].mbps);
+        connection.next_send_at = self.now + (at_line_rate as f64 / connection.reaction.rate) as Picos;
+        let (_, packet) = self.packet(Kind::Data, index, number, size);
+        self.switches.send(self.now, nic, packet);
+    }
+
+    fn deliver(&mut self, packet: Packet) {
+        let connection = &mut self.connections[packet.connection as usize];
+        match packet.kind {
+            Kind::Data => self.on_data(packet),
+            Kind::Cnp => {
+                if let Some(timers) = self.timers {
+                    connection.reaction.on_cnp(self.now, timers);
                 }
             }
-            (Kind::Cnp, timers) => timers.into_iter().for_each(|it| connection.reaction.on_cnp(now, it)),
-            (Kind::Ack | Kind::Nak, _) => {
-                connection.on_ack(number, |message| self.messages.on_segment_ended(message, true));
-                if kind == Kind::Nak {
+            Kind::Ack | Kind::Nak => {
+                connection.on_ack(packet.number, |message| self.messages.on_segment_ended(message, true));
+                if packet.kind == Kind::Nak {
                     connection.go_back();
-                    self.activate(index);
+                    self.activate(packet.connection);
                 }
             }
+        }
+    }
+
+    fn on_data(&mut self, packet: Packet) {
+        let Packet { connection: index, number, marked, .. } = packet;
+        let connection = &mut self.connections[index as usize];
+        match connection.on_data(number, self.any_order, |message| self.messages.on_delivered(message)) {
+            Some(Response::Ack(until)) => self.respond(Kind::Ack, index, until),
+            Some(Response::Nak(to)) => self.respond(Kind::Nak, index, to),
+            None => {}
+        }
+        if !marked {
+            return;
+        }
+        self.counters.ecn_marks += 1;
+        let last_cnp = &mut self.connections[index as usize].last_cnp;
+        if let Some(timers) = self.timers
+            && last_cnp.is_none_or(|at| self.now >= at + timers.decrease)
+        {
+            *last_cnp = Some(self.now);
+            self.respond(Kind::Cnp, index, 0);
         }
     }
 
@@ -213,22 +240,26 @@ impl Lossless {
     fn on_timer(&mut self, index: u32) {
         let planes = self.usable_planes(self.connections[index as usize].ends);
         let connection = &mut self.connections[index as usize];
-        let Some(acked) = connection.timer.take().filter(|_| !connection.is_idle()) else { return };
+        let Some(acked) = connection.timer.take() else { return };
+        if connection.is_idle() {
+            return;
+        }
         if connection.acked > acked {
             return self.set_timer(index);
         }
         self.counters.timeouts += 1;
         connection.retries += 1;
         if connection.retries > MAX_RETRIES {
-            return connection
-                .abandon()
-                .into_iter()
-                .for_each(|message| self.messages.on_segment_ended(message, false));
+            for message in connection.abandon() {
+                self.messages.on_segment_ended(message, false);
+            }
+            return;
         }
         if !planes.contains(&connection.plane) {
             let old = self.switches.links.nic(connection.ends.0, connection.plane);
             self.nic_queues.entry(old).or_default().connections.retain(|&it| it != index);
-            (connection.plane, connection.is_queued) = (planes[index as usize % planes.len()], false);
+            connection.plane = planes[index as usize % planes.len()];
+            connection.is_queued = false;
         }
         connection.go_back();
         self.activate(index);
@@ -280,14 +311,14 @@ impl Model for Lossless {
         self.now = now;
         let port = match event {
             Event::Arrival(port, frame) => {
-                self.switches
-                    .on_arrival(now, port, frame)
-                    .into_iter()
-                    .for_each(|packet| self.deliver(packet));
+                if let Some(packet) = self.switches.on_arrival(now, port, frame) {
+                    self.deliver(packet);
+                }
                 Some(port)
             }
             Event::Timer(Timer::PortFree(port)) => {
-                Some(port).inspect(|_| self.switches.on_port_free(now, port))
+                self.switches.on_port_free(now, port);
+                Some(port)
             }
             Event::Timer(Timer::Host(nic)) => Some(nic),
             Event::Timer(Timer::Connection(index)) => {
@@ -299,8 +330,10 @@ impl Model for Lossless {
                 None
             }
         };
-        if let Some(nic) = port.filter(|&port| self.switches.links.all[port as usize].is_from_host()) {
-            self.transmit(nic);
+        if let Some(port) = port
+            && self.switches.links.all[port as usize].is_from_host()
+        {
+            self.transmit(port);
         }
         while let Some(index) = self.switches.connections_with_loss.pop() {
             self.set_timer(index);
@@ -329,7 +362,8 @@ impl Model for Lossless {
     }
 
     fn fill_report(&self, report: &mut Report) {
-        (report.counters, report.losses, report.deepest_queue) =
-            (self.counters, self.switches.losses, self.switches.deepest_queue);
+        report.counters = self.counters;
+        report.losses = self.switches.losses;
+        report.deepest_queue = self.switches.deepest_queue;
     }
 }

@@ -66,50 +66,56 @@ pub(super) struct Switches {
 
 impl Switches {
     pub fn new(scenario: &Scenario) -> Self {
-        let (links, mut events, mut switches) =
-            (Links::new(scenario), EventQueue::default(), FxHashMap::default());
-        let port = |link: &crate::links::Link| {
-            let (count, name) = (switches.len(), (link.plane, links.topology.far_switch(link.hop)));
+        let links = Links::new(scenario);
+        let mut switch_indices = FxHashMap::default();
+        let mut ports = Vec::with_capacity(links.all.len());
+        for link in &links.all {
+            let next_index = switch_indices.len();
+            let switch = *switch_indices
+                .entry((link.plane, links.topology.far_switch(link.hop)))
+                .or_insert(next_index);
             let credits = ((CREDITS * link.mbps as f64) as u64).max(2 * in_flight(link.mbps, link.delay));
-            Port { switch: *switches.entry(name).or_insert(count), credits, ..Port::default() }
-        };
-        let (ports, mut stalls): (Vec<_>, _) = (links.all.iter().map(port).collect(), Vec::new());
-        for (fault, plane) in
-            scenario.faults.iter().flat_map(|it| (0..links.topology.planes).map(move |plane| (it, plane)))
-        {
-            if let FaultKind::Stalls(host, from, until) = fault.0 {
-                stalls.push((links.nic(host, plane) + 1, from, until));
-                events.schedule_arrival(0, until, links.nic(host, plane) + 1, LinkFrame::Pause(false));
+            ports.push(Port { switch, credits, ..Port::default() });
+        }
+        let mut events = EventQueue::default();
+        let mut stalls = Vec::new();
+        for fault in &scenario.faults {
+            let FaultKind::Stalls(host, from, until) = fault.0 else { continue };
+            for plane in 0..links.topology.planes {
+                let port = links.nic(host, plane) + 1;
+                stalls.push((port, from, until));
+                events.schedule_arrival(0, until, port, LinkFrame::Pause(false));
             }
         }
-        let first_death = links.all.iter().map(|link| link.dies_at).min().unwrap_or(Picos::MAX);
-        let (buffered, rng, (losses, deepest_queue, connections_with_loss)) =
-            (vec![0; switches.len()], Rng::new(!scenario.seed), <_>::default());
         Self {
+            first_death: links.all.iter().map(|link| link.dies_at).min().unwrap_or(Picos::MAX),
             links,
             events,
-            losses,
-            deepest_queue,
-            connections_with_loss,
+            losses: Losses::default(),
+            deepest_queue: 0,
+            connections_with_loss: Vec::new(),
             ports,
-            buffered,
+            buffered: vec![0; switch_indices.len()],
             stalls,
-            first_death,
             fabric: scenario.fabric,
-            rng,
+            rng: Rng::new(!scenario.seed),
         }
     }
 
     /// The time whose faults routing knows of, if there were any.
     pub fn known_faults(&self, now: Picos) -> Option<Picos> {
-        now.checked_sub(REROUTE_DELAY).filter(|&then| then >= self.first_death)
+        let then = now.checked_sub(REROUTE_DELAY)?;
+        if then >= self.first_death { Some(then) } else { None }
     }
 
     fn is_held(&self, now: Picos, index: u32) -> bool {
         let port = &self.ports[index as usize];
         port.is_paused
             || port.credits < MAX_FRAME
-            || self.stalls.iter().any(|it| it.0 == index && (it.1..it.2).contains(&now))
+            || self
+                .stalls
+                .iter()
+                .any(|&(stalled, from, until)| stalled == index && (from..until).contains(&now))
     }
 
     /// Whether a host's port could send a data packet at once.
@@ -162,12 +168,13 @@ impl Switches {
         let chosen = if self.fabric == Fabric::Infiniband {
             // The least that it has not yet passed on, and among equals any.
             usable.min_by_key(|&port| (self.ports[port as usize].bytes, self.rng.below(1 << 16)))
+        } else if let Some(hashed) = links.hashed(from, packet.to, packet.flow)
+            && usable.clone().any(|port| port == hashed)
+        {
+            // A connection keeps its path for as long as that works.
+            Some(hashed)
         } else {
-            // Only the connections of a dead path move.
-            let hashed = links
-                .hashed(from, packet.to, packet.flow)
-                .filter(|&port| usable.clone().any(|it| it == port));
-            hashed.or_else(|| usable.min_by_key(|&port| links.pick(0, port, packet.flow, u32::MAX)))
+            usable.min_by_key(|&port| links.pick(0, port, packet.flow, u32::MAX))
         };
         chosen.or(all.min())
     }
@@ -193,28 +200,27 @@ impl Switches {
     fn charge_input(&mut self, now: Picos, from: u32, bytes: i64) {
         let (input, link) = (&mut self.ports[from as usize], &self.links.all[from as usize]);
         let buffered = &mut self.buffered[input.switch];
-        (input.held, *buffered) =
-            (input.held.wrapping_add_signed(bytes), buffered.wrapping_add_signed(bytes));
+        input.held = input.held.wrapping_add_signed(bytes);
+        *buffered = buffered.wrapping_add_signed(bytes);
+        if self.fabric == Fabric::Infiniband {
+            return;
+        }
         let threshold = (SHARED_BUFFER * link.mbps).saturating_sub(*buffered) / PAUSE_DIVISOR;
-        let must_pause = match input.headroom_ends {
-            _ if self.fabric == Fabric::Infiniband => return,
-            None if bytes > 0 && input.held > threshold => true,
-            Some(_) if input.held == 0 || input.held + 2 * MAX_FRAME < threshold => false,
-            _ => return,
-        };
-        input.headroom_ends = must_pause.then(|| input.held + in_flight(link.mbps, link.delay));
-        self.losses.pauses += u64::from(must_pause);
-        self.events.schedule_arrival(now, link.delay, from, LinkFrame::Pause(must_pause));
+        let is_paused = input.headroom_ends.is_some();
+        if !is_paused && bytes > 0 && input.held > threshold {
+            input.headroom_ends = Some(input.held + in_flight(link.mbps, link.delay));
+            self.losses.pauses += 1;
+            self.events.schedule_arrival(now, link.delay, from, LinkFrame::Pause(true));
+        } else if is_paused && (input.held == 0 || input.held + 2 * MAX_FRAME < threshold) {
+            input.headroom_ends = None;
+            self.events.schedule_arrival(now, link.delay, from, LinkFrame::Pause(false));
+        }
     }
 
     fn return_credit(&mut self, now: Picos, to: u32, packet: &Packet) {
         if self.fabric == Fabric::Infiniband && packet.is_data() {
-            self.events.schedule_arrival(
-                now,
-                self.links.all[to as usize].delay,
-                to,
-                LinkFrame::Credit(packet.size),
-            );
+            let delay = self.links.all[to as usize].delay;
+            self.events.schedule_arrival(now, delay, to, LinkFrame::Credit(packet.size));
         }
     }
 
@@ -240,16 +246,19 @@ impl Switches {
     fn marks(&mut self, index: u32) -> bool {
         let (bytes, mbps) = (self.ports[index as usize].bytes, self.links.all[index as usize].mbps);
         let (never, always) = (MARKING.0 * mbps, MARKING.1 * mbps);
-        matches!(self.fabric, Fabric::Roce(tuning) if tuning != Dcqcn::Off)
-            && bytes > never
-            && (bytes > always
-                || self.rng.below(100 * (always - never)) < MAX_MARKED_PERCENT * (bytes - never))
+        let uses_ecn = matches!(self.fabric, Fabric::Roce(tuning) if tuning != Dcqcn::Off);
+        if !uses_ecn || bytes <= never {
+            return false;
+        }
+        bytes > always || self.rng.below(100 * (always - never)) < MAX_MARKED_PERCENT * (bytes - never)
     }
 
     fn start(&mut self, now: Picos, index: u32) {
         let (is_held, port) = (self.is_held(now, index), &mut self.ports[index as usize]);
         if port.sending.is_some() {
-        } else if let Some(packet) = port.control.pop_front() {
+            return;
+        }
+        if let Some(packet) = port.control.pop_front() {
             self.begin_sending(now, index, packet, None);
         } else if !is_held && let Some((packet, from)) = port.data.pop_front() {
             self.begin_sending(now, index, packet, Some(from));
@@ -262,11 +271,8 @@ impl Switches {
             port.credits -= u64::from(packet.size);
         }
         port.sending = Some((packet, from));
-        self.events.schedule_port_free(
-            now,
-            sending_time(packet.size.into(), self.links.all[index as usize].mbps),
-            index,
-        );
+        let time = sending_time(packet.size.into(), self.links.all[index as usize].mbps);
+        self.events.schedule_port_free(now, time, index);
     }
 
     pub fn wake(&mut self, at: Picos, nic: u32) {

@@ -14,7 +14,8 @@ const COPY: OpId = OpId(u64::MAX);
 
 pub(super) struct AllReduce<'a> {
     hosts: &'a [u32],
-    group: usize,
+    /// How many ranks in a row form one group.
+    group_size: usize,
     /// The bytes of a pipelined message. They grow with the planes, to keep as long in flight.
     chunk: u64,
     size: u64,
@@ -26,12 +27,14 @@ pub(super) struct AllReduce<'a> {
 }
 
 impl<'a> AllReduce<'a> {
-    pub fn new(hosts: &'a [u32], group: usize, size: u64, planes: u32) -> Self {
+    pub fn new(hosts: &'a [u32], group_size: usize, size: u64, planes: u32) -> Self {
         let mut ranks = vec![0; hosts.iter().max().map_or(0, |&host| host as usize + 1)];
-        (0..).zip(hosts).for_each(|(rank, &host)| ranks[host as usize] = rank);
+        for (rank, &host) in hosts.iter().enumerate() {
+            ranks[host as usize] = rank as u32;
+        }
         Self {
             hosts,
-            group,
+            group_size,
             chunk: Group::new(0, 1).chunk * u64::from(planes),
             size,
             runs: hosts.iter().map(|_| None).collect(),
@@ -45,7 +48,7 @@ impl<'a> AllReduce<'a> {
         let buffer = *buffer;
         if !run.advance(&mut RankTransport {
             host: self.hosts[rank as usize],
-            peers: &self.hosts[rank as usize / self.group * self.group..],
+            peers: &self.hosts[rank as usize / self.group_size * self.group_size..],
             buffers: Buffers::new(buffer, buffer, buffer.part(0, 0)),
             hosts,
         }) {
@@ -63,11 +66,11 @@ impl<'a> AllReduce<'a> {
     fn expected(&mut self) -> &[u8] {
         self.expected.get_or_insert_with(|| {
             let mut sums = vec![0u32; self.size as usize / 4];
-            for rank in 0..self.group as u32 {
+            for rank in 0..self.group_size as u32 {
                 let bytes = Contents::Pattern(rank).bytes(self.size);
-                sums.iter_mut()
-                    .zip(bytes.as_chunks().0)
-                    .for_each(|(sum, &it)| *sum = sum.wrapping_add(u32::from_le_bytes(it)));
+                for (sum, &word) in sums.iter_mut().zip(bytes.as_chunks().0) {
+                    *sum = sum.wrapping_add(u32::from_le_bytes(word));
+                }
             }
             sums.into_iter().flat_map(u32::to_le_bytes).collect()
         })
@@ -76,11 +79,11 @@ impl<'a> AllReduce<'a> {
 
 impl Workload for AllReduce<'_> {
     fn start(&mut self, rank: u32, hosts: &mut dyn Nics, stats: &mut FlowStats) {
-        let mut place = Group::new(rank % self.group as u32, self.group as u32);
-        place.chunk = self.chunk;
+        let mut group = Group::new(rank % self.group_size as u32, self.group_size as u32);
+        group.chunk = self.chunk;
         let schedule =
-            Schedule::new(place, Descriptor::new(Kind::AllReduce, self.size / 4, DType::U32), true);
-        let buffer = hosts.allocate(self.hosts[rank as usize], self.size, Contents::Pattern(place.rank));
+            Schedule::new(group, Descriptor::new(Kind::AllReduce, self.size / 4, DType::U32), true);
+        let buffer = hosts.allocate(self.hosts[rank as usize], self.size, Contents::Pattern(group.rank));
         self.runs[rank as usize] = Some((Run::new(schedule), buffer));
         self.advance(rank, hosts, stats);
     }

@@ -13,7 +13,7 @@ const ADD: Placement = Placement::Reduce(DType::U8, ReduceOp::Sum);
 
 pub(super) struct Flows<'a> {
     flows: &'a [Flow],
-    signals: TriggerCounts<'a>,
+    triggers: TriggerCounts<'a>,
     /// Each flow's source and destination.
     regions: Vec<[RegionId; 2]>,
     arrived_intact: Vec<bool>,
@@ -23,7 +23,7 @@ pub(super) struct Flows<'a> {
 impl<'a> Flows<'a> {
     pub fn new(flows: &'a [Flow], triggers: &'a [Trigger], bystander: Option<usize>) -> Self {
         let (regions, arrived_intact) = (vec![[RegionId(0); 2]; flows.len()], vec![false; flows.len()]);
-        Self { flows, signals: TriggerCounts::new(triggers), regions, arrived_intact, bystander }
+        Self { flows, triggers: TriggerCounts::new(triggers), regions, arrived_intact, bystander }
     }
 }
 
@@ -71,6 +71,8 @@ impl Workload for Flows<'_> {
             }
             flow.on_sent
         };
-        self.signals.signal(trigger).iter().for_each(|&next| self.start(next, hosts, stats));
+        for &next in self.triggers.signal(trigger) {
+            self.start(next, hosts, stats);
+        }
     }
 }

@@ -28,12 +28,17 @@ pub(crate) fn begin<'a>(
 ) -> Box<dyn Workload + 'a> {
     match &scenario.traffic.kind {
         Kind::Flows { flows, triggers } => {
-            let starts = (0..).zip(flows).filter_map(|(index, flow)| Some((index, flow.start?)));
-            starts.for_each(|(index, at)| schedule_start(at, index));
+            for (index, flow) in flows.iter().enumerate() {
+                if let Some(at) = flow.start {
+                    schedule_start(at, index as u32);
+                }
+            }
             Box::new(flows::Flows::new(flows, triggers, scenario.traffic.bystander))
         }
         Kind::AllReduce { ranks, group, size } => {
-            (0..ranks.len() as u32).for_each(|rank| schedule_start(0, rank));
+            for rank in 0..ranks.len() as u32 {
+                schedule_start(0, rank);
+            }
             Box::new(allreduce::AllReduce::new(ranks, *group, *size, scenario.topology.planes))
         }
     }
