@@ -1,10 +1,10 @@
-//! What happens next.
+//! The event queue: timers, and frames that are crossing links, in order of time.
 
 use crate::Picos;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-/// Enough for full packets, ACKs and grants to have one each.
+/// Enough for the sending times of full packets, ACKs and grants to have one FIFO each. Other sizes use the heap.
 const MAX_PORT_FIFOS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,9 +13,9 @@ pub(crate) enum Timer {
     PortFree(u32),
     /// A host's timer.
     Host(u32),
-    /// A reliable connection's.
+    /// The ACK timeout of a RoCEv2 or InfiniBand connection.
     Connection(u32),
-    /// A flow's start time.
+    /// The start time of a flow or a rank.
     Start(u32),
 }
 
@@ -25,8 +25,8 @@ pub(crate) enum Event<F> {
     Timer(Timer),
 }
 
-/// Things that take equally long end in the order they began, so each such time can have a plain
-/// queue. That keeps nearly all events out of the heap.
+/// Events with the same delay fall due in the order that they were scheduled, so each delay can have a plain
+/// FIFO. That keeps nearly all events out of the heap.
 struct DelayFifos<T> {
     delays: Vec<Picos>,
     /// The time of each queue's first item.
@@ -62,7 +62,7 @@ impl<T> DelayFifos<T> {
         None
     }
 
-    /// The earliest time, and its fifo.
+    /// The earliest time, and its FIFO.
     fn peek(&self) -> (Picos, usize) {
         let mut earliest = (Picos::MAX, 0);
         for (fifo, &at) in self.fronts.iter().enumerate() {
@@ -107,7 +107,7 @@ impl<F> EventQueue<F> {
         self.crossing.push(now, delay, (port, frame), usize::MAX);
     }
 
-    /// At one time, timers come before arrivals.
+    /// Takes the earliest event. Of events at the same time, timers come before arrivals.
     #[inline]
     pub fn pop(&mut self) -> Option<(Picos, Event<F>)> {
         let (sent_at, sent_fifo) = self.sending.peek();

@@ -3,9 +3,9 @@
 use crate::Picos;
 use uet_core::{Congestion, Trim};
 
-/// Preamble and gap 20, Ethernet header and check 18, IPv4 20 and UDP 8.
+/// The bytes around a UDP payload: preamble and gap 20, Ethernet header and check 18, IPv4 20 and UDP 8.
 pub(crate) const FRAMING: u32 = 20 + 18 + 20 + 8;
-/// The shortest Ethernet frame, which is what trimming leaves.
+/// The shortest Ethernet frame, with preamble and gap, which is what trimming leaves.
 pub(crate) const MIN_FRAME: u32 = 84;
 pub(crate) const PAYLOAD: u32 = 4096;
 
@@ -16,14 +16,14 @@ pub(crate) struct Frame {
     pub to: u32,
     /// A hash of its addresses and ports.
     pub flow: u32,
-    /// Bytes of link time.
+    /// Its bytes on the wire, with preamble and gap.
     pub size: u16,
     pub is_control: bool,
     pub marked: bool,
     pub trim: Option<Trim>,
 }
 
-/// Bytes of link time.
+/// A transport's sizes, in bytes on the wire: a full payload, what each data packet adds to that, and an ACK.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Framing {
     pub payload: u64,
@@ -42,7 +42,8 @@ impl Framing {
     pub const ROCE: Self =
         Self { payload: PAYLOAD as u64, overhead: FRAMING as u64 + 16, ack: FRAMING as u64 + 20 };
 
-    /// A routing header of 8, the same 16 and a CRC of 2; and an address of 16 in every packet, so that any can be placed.
+    /// A routing header of 8, RoCE's 16 and a CRC of 2. Every packet also has an RDMA address of 16, so
+    /// that it can be placed out of order.
     pub const INFINIBAND: Self = Self { payload: PAYLOAD as u64, overhead: 26 + 16, ack: 26 + 4 };
 
     pub fn full_packet(self) -> u64 {

@@ -1,5 +1,5 @@
-//! The completion time with perfect sharing and no queue. For flows it is what htsim's results are
-//! stated against, which overlooks that a short last packet can overtake the one before.
+//! The completion time with perfect sharing and no queue. For flows it is the baseline that htsim's
+//! results are stated against. That is not a strict bound, as a short last packet can overtake the one before.
 
 use crate::frame::{Framing, sending_time};
 use crate::topology::Hop;

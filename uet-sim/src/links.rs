@@ -16,7 +16,7 @@ pub(crate) struct Link {
     pub delay: Picos,
     pub dies_at: Picos,
     lost_per_million: u32,
-    /// Bytes of link time that it has been busy for.
+    /// The bytes that it has sent, with preambles and gaps.
     pub sent: u64,
 }
 
@@ -115,7 +115,7 @@ impl Links {
         plane * self.per_plane + 2 * (self.first_link[usize::from(hop.tier)] + hop.link) + u32::from(!hop.up)
     }
 
-    /// A host's own port. The one after it faces the host.
+    /// A host's NIC port. The next index is the switch port that faces the host.
     pub fn nic(&self, host: u32, plane: u32) -> u32 {
         self.port(plane, Hop { tier: 0, link: host, up: true })
     }
@@ -128,6 +128,7 @@ impl Links {
             .map(|hop| self.port(plane, hop))
     }
 
+    /// A switch's ECMP hash of a flow, as a number below `choices`.
     pub fn pick(&self, plane: u32, switch: u32, flow: u32, choices: u32) -> u32 {
         scale(
             hash(self.salt ^ (u64::from(plane) << 56 | u64::from(switch) << 32 | u64::from(flow))),
@@ -135,7 +136,7 @@ impl Links {
         ) as u32
     }
 
-    /// All the ports that it could go to.
+    /// Every equal-cost port that a frame for host `to` could take after `port`'s link.
     pub fn choices(&self, port: u32, to: u32) -> impl Iterator<Item = u32> + Clone + use<> {
         let Link { hop, plane, .. } = self.all[port as usize];
         // Route to the first choice, and note how many there are. The others are the next links, two ports apart.
@@ -151,7 +152,7 @@ impl Links {
         (0..count).map(move |index| first + 2 * index)
     }
 
-    /// Whether some way from `port` to host `to` was whole at that time.
+    /// Whether some path from `port` to host `to` had no dead link at that time.
     pub fn leads_to(&self, port: u32, to: u32, at: Picos) -> bool {
         let mut next = self.choices(port, to).peekable();
         at < self.all[port as usize].dies_at

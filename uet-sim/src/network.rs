@@ -21,7 +21,7 @@ pub(crate) struct Network {
     pub discarded: Vec<u32>,
 }
 
-/// The rules of htsim's switches, from the port's own rate.
+/// A port's queue size and ECN thresholds, by htsim's rules: they scale with its bandwidth-delay product.
 fn limits(scenario: &Scenario, hop: Hop) -> Limits {
     let (topology, framing) = (&scenario.topology, Framing::new(scenario.congestion));
     let (packet, full_mbps) = (framing.full_packet(), topology.tier(hop.tier).mbps);
@@ -61,7 +61,7 @@ impl Network {
         }
     }
 
-    /// The bytes that a host has sent and its links have not, or `None` if they are all idle.
+    /// The bytes of data queued at a host's ports, or `None` if they are all idle.
     pub fn backlog(&self, host: u32) -> Option<u64> {
         let mut backlog = None;
         for plane in 0..self.links.topology.planes {
@@ -78,7 +78,7 @@ impl Network {
         switches.map(|(port, _)| port.0.data_bytes).max().unwrap_or(0)
     }
 
-    /// Entropy values take the planes in turn.
+    /// Queues a frame at a host's port. Its plane is the entropy value modulo the number of planes.
     pub fn send(&mut self, now: Picos, host: u32, entropy: u16, frame: Frame) {
         self.enqueue(now, self.links.nic(host, u32::from(entropy) % self.links.topology.planes), frame);
     }
@@ -91,7 +91,7 @@ impl Network {
         None
     }
 
-    /// Returns the host that may have room to send, if one may.
+    /// Puts the frame that a port has sent on its link. Returns the port's host, if that may now send more.
     pub fn on_port_free(&mut self, now: Picos, index: u32) -> Option<u32> {
         let (queues, limits) = &mut self.ports[index as usize];
         let link = &mut self.links.all[index as usize];

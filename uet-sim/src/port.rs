@@ -5,14 +5,14 @@ use crate::rng::Rng;
 use std::collections::VecDeque;
 use uet_core::Trim;
 
-/// In bytes.
+/// A port's thresholds, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     /// The data queue, counting a frame that is being sent. The control queue holds twice as much.
     pub queue: u64,
-    /// Marking rises from never to always between these.
+    /// The chance of an ECN mark rises from 0 to 1 between these queue depths.
     pub marking: Option<(u64, u64)>,
-    /// What a trimmed frame says, if the port trims.
+    /// The code point that the port gives a trimmed frame, or `None` if it drops.
     pub trim: Option<Trim>,
 }
 
@@ -52,7 +52,8 @@ impl Queues {
             self.data.push_back(frame);
             return None;
         }
-        // A coin chooses between it and the newest, or flows in lockstep would always lose the same race.
+        // Lose either the arriving frame or the last queued one, at random. With plain tail drop, flows
+        // in lockstep would always lose in the same order.
         if let Some(newest) = self.data.back_mut()
             && new_bytes - u64::from(newest.size) <= limits.queue
             && rng.below(2) == 0
@@ -76,7 +77,7 @@ impl Queues {
         self.sending.map(|frame| frame.size)
     }
 
-    /// The frame that has just been sent, marked according to what it leaves behind.
+    /// Returns the frame that has just been sent. Its ECN mark depends on the queue behind it.
     pub fn finish(&mut self, limits: &Limits, rng: &mut Rng) -> Option<Frame> {
         let mut frame = self.sending.take()?;
         if frame.is_control {

@@ -1,4 +1,4 @@
-//! What came of a run.
+//! The results of a run.
 
 use crate::Picos;
 use uet_core::Counters;
@@ -25,23 +25,23 @@ pub struct Losses {
 pub struct Report {
     /// How many flows there were. In a collective, each rank counts as one.
     pub flows: usize,
-    /// When each of those that completed did, in order. A flow completes when its sender has the last ACK.
+    /// The completion times of the flows that completed, in order. A flow completes when its sender has the last ACK.
     pub finish_us: Vec<f64>,
     /// How long the bystander flow took, in a scenario that has one.
     pub bystander_us: Option<f64>,
-    /// Why the first of the others failed.
+    /// The reason for the first failure of a flow, if any failed.
     pub failure: Option<String>,
     /// The time with perfect sharing and no queue. Flows of a few packets can beat it slightly.
     pub ideal_us: f64,
     /// The round trip of a full packet over the longest path, with no queue.
     pub base_rtt_us: f64,
-    /// Summed over hosts.
+    /// The protocol's counters, summed over hosts.
     pub counters: Counters,
     /// What the fabric did to frames.
     pub losses: Losses,
     /// The most bytes of data that a switch port held.
     pub deepest_queue: u64,
-    /// Up to 200 equal stretches of the run, if [`Scenario::trace`](crate::Scenario::trace) asks for them.
+    /// Up to 200 equal intervals of the run, if [`Scenario::trace`](crate::Scenario::trace) asks for them.
     pub trace: Vec<crate::Sample>,
 }
 
@@ -56,7 +56,7 @@ impl Report {
         if self.completed() == self.flows { self.quantile_us(1.0) } else { None }
     }
 
-    /// When this part of the completed flows had: 0 gives the first and 1 the last.
+    /// A quantile of the completion times: 0 gives the first and 1 the last.
     pub fn quantile_us(&self, part: f64) -> Option<f64> {
         let rank = (part.clamp(0.0, 1.0) * self.completed() as f64).ceil() as usize;
         self.finish_us.get(rank.saturating_sub(1)).copied()

@@ -17,7 +17,7 @@ const MAX_VERIFIED: u64 = 2 << 30;
 pub enum Overflow {
     /// It forwards the header, with priority. Queues hold one bandwidth-delay product.
     Trim,
-    /// It discards it. Queues hold five.
+    /// It discards the packet. Queues hold five bandwidth-delay products.
     Drop,
 }
 
@@ -38,11 +38,11 @@ pub enum Fabric {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Software {
-    /// A host reads its socket and sends only this often.
+    /// The time between a host's turns to read its socket and send.
     pub batch: Duration,
-    /// It does not run at all for this long,
+    /// The length of a pause, in which a host does not run at all.
     pub pause: Duration,
-    /// once in this long.
+    /// The time from the start of one pause to the start of the next.
     pub pause_every: Duration,
     /// The bytes that can wait in its socket.
     pub socket_buffer: u64,
@@ -63,7 +63,7 @@ pub struct Scenario {
     pub topology: Topology,
     /// What the hosts do.
     pub traffic: Traffic,
-    /// What carries it.
+    /// The transport, and its kind of switch.
     pub fabric: Fabric,
     /// Which signals limit senders. With credit, ports that face hosts do not mark.
     pub congestion: Congestion,
@@ -75,11 +75,11 @@ pub struct Scenario {
     pub selector: Option<SelectorFactory>,
     /// What full queues do.
     pub overflow: Overflow,
-    /// Whether switches mark.
+    /// Whether switches set ECN marks.
     pub ecn: bool,
     /// How many core links run at a quarter of their rate, as in htsim. With two tiers, how many spines' links.
     pub degraded_links: u32,
-    /// What goes wrong.
+    /// Failures of links, switches, planes and hosts.
     pub faults: Vec<Fault>,
     /// Software hosts, in place of NICs that take no time.
     pub software: Option<Software>,
@@ -113,7 +113,8 @@ impl Scenario {
         }
     }
 
-    /// Runs until every flow has completed or failed. `progress` hears now and then what part, from 0 to 1, is sent.
+    /// Runs until every flow has completed or failed. `progress` is called now and then with the fraction
+    /// of the packets that have been sent.
     pub fn run(&self, progress: impl FnMut(f64)) -> Result<Report> {
         self.check()?;
         simulation::run(self, progress)
@@ -169,7 +170,8 @@ impl Scenario {
         self.faults.iter().copied().chain(dead)
     }
 
-    /// What an operator would tell every host. Software hosts are told nothing about the fabric.
+    /// Every host's protocol settings. NICs run the `fabric` profile, and are told the link rate and the round
+    /// trip. Software hosts run the `host` profile, and are told nothing about the fabric.
     pub(crate) fn endpoint(&self) -> Config {
         let mut config = Config::default();
         if let Some(software) = self.software {

@@ -35,10 +35,11 @@ pub(crate) trait Nics {
     fn recv(&mut self, post: Post, placement: Placement);
 }
 
-/// What workloads must hear of.
+/// What a model reports to the workload.
 pub(crate) enum HostEvent {
+    /// The start time of this flow or rank has come.
     Start(u32),
-    /// An operation of this host.
+    /// An operation of this host has ended.
     Completion(u32, OpId, std::result::Result<(), String>),
 }
 
@@ -47,10 +48,10 @@ pub(crate) trait Model: Nics {
     fn schedule_start(&mut self, at: Picos, index: u32);
     /// Takes the next event. Returns false if there is none.
     fn step(&mut self) -> bool;
-    /// Call it after each step until there is no more.
+    /// The next event for the workload. Call it after each step until it returns `None`.
     fn poll_event(&mut self) -> Option<HostEvent>;
     fn links(&self) -> &Links;
-    /// The parts that its links do not tell.
+    /// The queue depth, windows and losses. The tracer adds the rates, from [`Model::links`].
     fn sample(&self) -> Sample;
     /// Fills in the counters, the losses and the deepest queue.
     fn fill_report(&self, report: &mut Report);

@@ -69,7 +69,7 @@ impl Topology {
         Self::new(hosts, hosts_per_leaf, hosts, vec![Tier::standard(1), Tier::standard(spines)])
     }
 
-    /// So many separate copies of it, up to 16. Each host has a link to each.
+    /// The same fabric as `planes` separate copies, up to 16. Each host has a link to each.
     pub fn with_planes(self, planes: u32) -> Result<Self> {
         if !(1..=MAX_PLANES).contains(&planes) {
             return Err(Error::new(format!("a fabric has from 1 to {MAX_PLANES} planes, not {planes}")));
@@ -102,7 +102,7 @@ impl Topology {
         self.group_links(self.top()) / self.tier(self.top()).bundle * self.planes
     }
 
-    /// The one that a link leads to or from, if any.
+    /// The spine that a link leads to or from, if any.
     pub(crate) fn spine(&self, plane: u32, hop: Hop) -> Option<u32> {
         let (tier, _, position) = self.far_switch(Hop { up: true, ..hop })?;
         (tier == self.top()).then(|| plane * (self.spines() / self.planes) + position)
@@ -135,7 +135,7 @@ impl Topology {
         [1, self.rack_size, self.pod_size][usize::from(tier)]
     }
 
-    /// The links that they share, which have consecutive numbers.
+    /// How many links such a group of hosts shares. They have consecutive numbers.
     pub(crate) fn group_links(&self, tier: u8) -> u32 {
         self.tier(tier).uplinks * if tier == 2 { self.pod_switches() } else { 1 }
     }

@@ -7,7 +7,7 @@ const MAX_SAMPLES: usize = 200;
 /// More spines than this are shown in groups.
 const MAX_SPINES: u32 = 64;
 
-/// One stretch of a run.
+/// One interval of a run.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Sample {
@@ -19,16 +19,15 @@ pub struct Sample {
     pub spine_use: Vec<f64>,
     /// The bytes in the fullest switch port, at its end.
     pub deepest_queue: u64,
-    /// At its end, the mean and the least of what senders allow themselves: windows in bytes for UET,
+    /// The mean and the minimum of the senders' limits, at its end: congestion windows in bytes for UET,
     /// and otherwise rates in gigabits a second.
     pub allowance: Option<[f64; 2]>,
     /// The ports that flow control is holding back, at its end.
     pub held_ports: u32,
-    /// All so far.
+    /// The losses from the start of the run until its end.
     pub losses: Losses,
 }
 
-/// The mean and the least.
 pub(crate) fn mean_and_min(values: impl Iterator<Item = f64>) -> Option<[f64; 2]> {
     let (mut sum, mut min, mut count) = (0.0, f64::MAX, 0.0);
     for value in values {
@@ -39,11 +38,11 @@ pub(crate) fn mean_and_min(values: impl Iterator<Item = f64>) -> Option<[f64; 2]
     if count > 0.0 { Some([sum / count, min]) } else { None }
 }
 
-/// Samples evenly, and thins them out as the run goes on.
+/// Samples at a fixed interval. At [`MAX_SAMPLES`] it drops every other sample and doubles the interval.
 pub(crate) struct Tracer {
     pub due: Picos,
     interval: Picos,
-    /// Their rates are still running totals, of bits and of microseconds.
+    /// Until [`Tracer::finish`], their rates hold running totals: bits delivered, and microseconds busy.
     samples: Vec<Sample>,
 }
 

@@ -15,7 +15,7 @@ pub(crate) struct Flow {
     pub from: u32,
     pub to: u32,
     pub size: u64,
-    /// There is none if it waits for a trigger.
+    /// `None` if it waits for a trigger.
     pub start: Option<Picos>,
     /// The triggers that it signals when it has arrived, and when its sender knows.
     pub on_received: Option<u32>,
@@ -63,7 +63,7 @@ pub struct Traffic {
     pub(crate) kind: Kind,
     /// Core links that a traffic matrix says are down.
     pub(crate) dead_links: Vec<u32>,
-    /// A flow that is timed by itself.
+    /// A flow whose own duration is reported, to show what the other traffic costs it.
     pub(crate) bystander: Option<usize>,
 }
 
@@ -113,7 +113,7 @@ impl Traffic {
         Ok(())
     }
 
-    /// Each run of `group` hosts has the pattern to itself.
+    /// Each `group` consecutive hosts of `placed` run the pattern among themselves.
     fn among(pattern: Pattern, placed: Vec<u32>, group: usize, size: u64, topology: &Topology) -> Self {
         let shifted = |by: usize| (0..group).map(move |rank| (rank, (rank + by) % group));
         let pairs: Vec<_> = match pattern {

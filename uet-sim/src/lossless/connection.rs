@@ -1,4 +1,4 @@
-//! Both ends of one reliable connection, which repairs by going back.
+//! Both ends of one reliable connection, which repairs losses by go-back-N.
 
 use super::dcqcn::ReactionPoint;
 use crate::Picos;
@@ -11,7 +11,7 @@ const ACK_EVERY: u64 = 16;
 struct Segment {
     message: usize,
     len: u64,
-    /// The number after its last packet's.
+    /// The sequence number that follows its last packet.
     end: u64,
 }
 
@@ -26,20 +26,24 @@ pub(super) struct Connection {
     pub ends: (u32, u32),
     pub plane: u32,
     pub reaction: ReactionPoint,
-    /// Its rate lets it send from then on.
+    /// The earliest time at which DCQCN's rate allows another packet.
     pub next_send_at: Picos,
+    /// It is in its NIC port's round robin.
     pub is_queued: bool,
     pub last_cnp: Option<Picos>,
-    /// What was acknowledged when its timer was set, if it is.
+    /// While the ACK timeout runs, the value of `acked` when it was set.
     pub timer: Option<u64>,
     pub retries: u32,
-    /// Those that are not yet acknowledged, and how many of them have arrived.
+    /// The segments that are not yet acknowledged, and how many of them have arrived.
     segments: VecDeque<Segment>,
     delivered: usize,
+    /// The sender's sequence numbers: the first unacknowledged, the next to send, the first never sent, and
+    /// the one after the last queued.
     pub acked: u64,
     next: u64,
     never_sent: u64,
     end: u64,
+    /// The receiver's next sequence number, and the later ones that it has placed out of order.
     expected: u64,
     early: BTreeSet<u64>,
     has_sent_nak: bool,
@@ -79,7 +83,8 @@ impl Connection {
         (number, len, is_repeat)
     }
 
-    /// The receiver's side. `any_order`: it places packets that overtook others. `arrived` hears of each whole segment.
+    /// The receiver takes a packet. With `any_order` it keeps one that is out of order, and otherwise drops it.
+    /// `arrived` is called with the message of each segment that is now whole.
     pub fn on_data(
         &mut self,
         number: u64,
@@ -114,7 +119,7 @@ impl Connection {
         if needs_ack { Some(Response::Ack(self.expected)) } else { None }
     }
 
-    /// `done` hears of each segment that the sender now knows to have arrived.
+    /// The sender takes a cumulative ACK. `done` is called with the message of each segment that it completes.
     pub fn on_ack(&mut self, until: u64, mut done: impl FnMut(usize)) {
         if until > self.acked {
             self.acked = until;

@@ -1,4 +1,4 @@
-//! DCQCN's sender, as Mellanox NICs run it. Its timers are caught up with when it is next used.
+//! DCQCN's sender, as Mellanox NICs run it. Its timers make no events: their effect is computed at the next use.
 
 use crate::{MICROSECOND, Picos};
 
@@ -35,12 +35,13 @@ impl Dcqcn {
 }
 
 const GAIN: f64 = 1.0 / 256.0;
-/// Parts of the line rate: 20 Mb/s, 200 Mb/s and 1 Gb/s at 100 Gb/s.
+/// The two steps of increase and the minimum rate, as fractions of the line rate:
+/// 20 Mb/s, 200 Mb/s and 1 Gb/s at 100 Gb/s.
 const ADDITIVE: f64 = 0.0002;
 const HYPER: f64 = 0.002;
 const MIN_RATE: f64 = 0.01;
 
-/// Rates are parts of the line rate.
+/// One connection's rate limiter. Rates are fractions of the line rate.
 pub(super) struct ReactionPoint {
     pub rate: f64,
     target: f64,
@@ -58,14 +59,14 @@ impl Default for ReactionPoint {
 }
 
 impl ReactionPoint {
-    /// The receiver spaces them by `Timers::decrease`.
+    /// Cuts the rate. The receiver sends at most one CNP in `Timers::decrease`.
     pub fn on_cnp(&mut self, now: Picos, timers: Timers) {
         self.advance(now, timers);
         let quiet = self.clocks.map_or(0, |(since, _)| ((now - since) / timers.alpha).max(1));
         if quiet > 0 {
             self.alpha = self.alpha * (1.0 - GAIN).powf(quiet as f64) + GAIN;
         }
-        // A run of cuts keeps the target that it began with.
+        // Cuts with no increase between them keep the target from before the first.
         if self.stage > 0 {
             self.target = self.rate;
         }

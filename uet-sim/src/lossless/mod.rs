@@ -23,10 +23,11 @@ use std::collections::VecDeque;
 use switches::Switches;
 use uet_core::{Counters, Placement, RegionId, Span};
 
-/// The transport's timer at a setting of 8. It fires only after a real loss, however long a pause lasts.
+/// InfiniBand's local ACK timeout at a setting of 8: 4.096 us times 2^8. The model starts it only after a real
+/// loss, so a long pause never causes a spurious timeout.
 const ACK_TIMEOUT: Picos = 1049 * MICROSECOND;
 const MAX_RETRIES: u32 = 7;
-/// A message is striped over as many planes as get this much.
+/// A message is striped over as many planes as it can give this many bytes each.
 const MIN_STRIPE: u64 = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +35,7 @@ enum Kind {
     Data,
     Ack,
     Nak,
+    /// DCQCN's congestion notification packet.
     Cnp,
 }
 
@@ -55,7 +57,7 @@ impl Packet {
     }
 }
 
-/// A host's port: the connections that take turns on it, and when it next looks at them.
+/// A NIC port's round robin of connections that have data, and its pacing timer.
 #[derive(Default)]
 struct NicQueue {
     connections: VecDeque<u32>,
@@ -67,7 +69,7 @@ pub(crate) struct Lossless {
     switches: Switches,
     messages: Messages,
     connections: Vec<Connection>,
-    /// By sender, receiver and the plane that it started on.
+    /// Each connection's index, by sender, receiver and the plane that it started on.
     by_ends: FxHashMap<(u32, u32, u32), u32>,
     nic_queues: FxHashMap<u32, NicQueue>,
     framing: Framing,
@@ -92,7 +94,7 @@ impl Lossless {
         }
     }
 
-    /// The planes on which routing knows of a way, or all if it knows of none.
+    /// The planes that still connect the two hosts as far as routing knows, or all planes if none does.
     fn usable_planes(&self, (from, to): (u32, u32)) -> Vec<u32> {
         let links = &self.switches.links;
         let all = 0..links.topology.planes;
@@ -236,7 +238,7 @@ impl Lossless {
         }
     }
 
-    /// The timer restarts with each ACK, so it is set again for as long as there is progress.
+    /// A connection's ACK timeout. Real NICs restart it with each ACK, so after any progress it is only set again.
     fn on_timer(&mut self, index: u32) {
         let planes = self.usable_planes(self.connections[index as usize].ends);
         let connection = &mut self.connections[index as usize];

@@ -18,13 +18,13 @@ const SHARED_BUFFER: u64 = 320;
 const MARKING: (u64, u64) = (4, 16);
 const MAX_MARKED_PERCENT: u64 = 20;
 const CREDITS: f64 = 2.56;
-/// An input pauses its sender once it has this part of what is free.
+/// PFC's dynamic threshold: an input pauses its sender once it holds the free buffer divided by this.
 const PAUSE_DIVISOR: u64 = 8;
 const MAX_FRAME: u64 = PAYLOAD as u64 + 128;
 /// Routing avoids a fault from this long after it.
 pub(super) const REROUTE_DELAY: Picos = 1000 * MICROSECOND;
 
-/// What crosses a link. All but packets go back to the port that they are filed under.
+/// What crosses a link. Its event names a port: a packet has come from that port, and a pause or a credit is for it.
 #[derive(Clone, Copy)]
 pub(super) enum LinkFrame {
     Packet(Packet),
@@ -34,16 +34,19 @@ pub(super) enum LinkFrame {
 
 #[derive(Default)]
 struct Port {
-    /// Each with the port that it came from. ACKs and notifications go first, and are never held.
+    /// Data packets, each with the port that it came from.
     data: VecDeque<(Packet, u32)>,
+    /// ACKs, NAKs and CNPs. They have strict priority, and are never paused.
     control: VecDeque<Packet>,
     bytes: u64,
     sending: Option<(Packet, Option<u32>)>,
     is_paused: bool,
     credits: u64,
-    /// At the far end of its link: the switch, what that holds of ours, and while it pauses us, the most that it can.
+    /// The switch at the far end of the link.
     switch: usize,
+    /// The bytes from this port that the far switch has buffered.
     held: u64,
+    /// While the far switch pauses this port: the value of `held` above which it must drop.
     headroom_ends: Option<u64>,
 }
 
@@ -55,7 +58,7 @@ pub(super) struct Switches {
     /// The connections whose frames have just been lost.
     pub connections_with_loss: Vec<u32>,
     ports: Vec<Port>,
-    /// By switch.
+    /// The bytes in each switch's shared buffer.
     buffered: Vec<u64>,
     /// Each port that faces a stalled host, from when and until when.
     stalls: Vec<(u32, Picos, Picos)>,
@@ -102,7 +105,7 @@ impl Switches {
         }
     }
 
-    /// The time whose faults routing knows of, if there were any.
+    /// Routing knows of the faults up to the time that is returned. `None` if there were none by then.
     pub fn known_faults(&self, now: Picos) -> Option<Picos> {
         let then = now.checked_sub(REROUTE_DELAY)?;
         if then >= self.first_death { Some(then) } else { None }
@@ -166,7 +169,7 @@ impl Switches {
         let usable =
             all.clone().filter(|&port| known.is_none_or(|then| links.leads_to(port, packet.to, then)));
         let chosen = if self.fabric == Fabric::Infiniband {
-            // The least that it has not yet passed on, and among equals any.
+            // Adaptive routing takes the shortest queue, and breaks ties at random.
             usable.min_by_key(|&port| (self.ports[port as usize].bytes, self.rng.below(1 << 16)))
         } else if let Some(hashed) = links.hashed(from, packet.to, packet.flow)
             && usable.clone().any(|port| port == hashed)
@@ -196,7 +199,7 @@ impl Switches {
         self.start(now, next);
     }
 
-    /// Changes what a switch holds for an input, and pauses or resumes its sender.
+    /// Changes the bytes that a switch has buffered from an input, and under PFC pauses or resumes its sender.
     fn charge_input(&mut self, now: Picos, from: u32, bytes: i64) {
         let (input, link) = (&mut self.ports[from as usize], &self.links.all[from as usize]);
         let buffered = &mut self.buffered[input.switch];

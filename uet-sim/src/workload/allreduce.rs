@@ -16,12 +16,12 @@ pub(super) struct AllReduce<'a> {
     hosts: &'a [u32],
     /// How many ranks in a row form one group.
     group_size: usize,
-    /// The bytes of a pipelined message. They grow with the planes, to keep as long in flight.
+    /// The bytes of a pipelined message. It grows with the planes, so that it takes as long to send.
     chunk: u64,
     size: u64,
-    /// By rank, while it runs.
+    /// Each rank's schedule and buffer, while it runs.
     runs: Vec<Option<(Run, Span)>>,
-    /// By host.
+    /// Each host's rank.
     ranks: Vec<u32>,
     expected: Option<Vec<u8>>,
 }

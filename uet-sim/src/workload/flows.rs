@@ -8,7 +8,7 @@ use crate::traffic::Flow;
 use crate::triggers::{Trigger, TriggerCounts};
 use uet_core::{DType, OpId, Placement, ReduceOp, RegionId};
 
-/// Added to zeros, a packet that is placed twice shows.
+/// Receives add to a buffer of zeros rather than copy, so that a packet placed twice spoils the result.
 const ADD: Placement = Placement::Reduce(DType::U8, ReduceOp::Sum);
 
 pub(super) struct Flows<'a> {
