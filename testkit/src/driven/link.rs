@@ -82,6 +82,11 @@ pub struct VirtualLink {
 }
 
 impl VirtualLink {
+    /// A link that is on no network.
+    pub fn unplugged(address: Address) -> Self {
+        Self::new(address, SharedQueues::default())
+    }
+
     pub(crate) fn new(address: Address, queues: SharedQueues) -> Self {
         Self { max_datagram: 8972, capacity: 4 << 20, address, queues }
     }
