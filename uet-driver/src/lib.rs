@@ -59,3 +59,10 @@ pub use posted::{OperationId, Unfinished};
 fn nanos(time: std::time::Duration) -> uet_core::Nanos {
     time.as_nanos().min(1 << 62) as uet_core::Nanos
 }
+
+/// The key that a handle stands for. `KeyData::from_ffi` ignores one bit, which would give each key two handles.
+#[inline]
+fn slot_key(bits: u64) -> slotmap::DefaultKey {
+    let key = slotmap::KeyData::from_ffi(bits);
+    if key.as_ffi() == bits { key.into() } else { slotmap::Key::null() }
+}

@@ -1,7 +1,7 @@
 //! The operations that are under way, and their deadlines.
 
 use crate::{Completion, CompletionKind, Error};
-use slotmap::{DefaultKey, Key, KeyData, SlotMap};
+use slotmap::{DefaultKey, Key, SlotMap};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use uet_core::{Nanos, OpId, PeerId, Span};
@@ -109,5 +109,5 @@ impl PostedTable {
 }
 
 fn key(id: OperationId, salt: u64) -> DefaultKey {
-    KeyData::from_ffi(id.0 ^ salt).into()
+    crate::slot_key(id.0 ^ salt)
 }

@@ -5,7 +5,7 @@ use super::user::copy_bytes;
 use crate::MAX_PIECES;
 use arrayvec::ArrayVec;
 use bytes::Bytes;
-use slotmap::{DefaultKey, Key, KeyData, SlotMap};
+use slotmap::{DefaultKey, Key, SlotMap};
 use std::ops::Range;
 use uet_core::{RegionId, Span};
 
@@ -57,7 +57,7 @@ impl Regions {
     }
 
     fn key(&self, id: RegionId) -> DefaultKey {
-        KeyData::from_ffi(id.0 ^ self.salt).into()
+        crate::slot_key(id.0 ^ self.salt)
     }
 
     pub fn insert(&mut self, storage: Storage, len: u64, is_registered: bool) -> Span {
