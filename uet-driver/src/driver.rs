@@ -49,7 +49,8 @@ impl Driver {
 
     /// Makes a driver with no peers and no regions.
     pub fn new(link: impl Link + 'static, options: Options) -> Result<Self> {
-        let seed = options.protocol.seed;
+        // With the address, drivers that share a seed still have different handles and cookies.
+        let seed = (options.protocol.seed, link.address());
         let derive = |purpose: &str| {
             let mut hasher = DefaultHasher::new();
             (seed, purpose).hash(&mut hasher);
