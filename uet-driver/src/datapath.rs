@@ -40,6 +40,12 @@ pub(crate) struct Datapath {
 
 impl Datapath {
     pub fn new(link: Box<dyn AnyLink>, options: Options, salt: u64) -> Result<Self> {
+        let (wanted, ports) = (options.protocol.entropies, link.address().entropies());
+        if wanted > ports && ports > 0 {
+            return Err(Error::invalid(format!(
+                "the link has {ports} source ports for {wanted} entropy values: lower `entropies`"
+            )));
+        }
         let headers_only = link.nature().headers_only;
         Ok(Self {
             core: Endpoint::new(options.protocol).map_err(Error::invalid)?,
