@@ -88,6 +88,12 @@ impl MemoryTable {
         self.check(from, false)?;
         self.check(to, true)?;
         check_lengths(to.len, from.len)?;
+        if from == to {
+            return Ok(());
+        }
+        if from.region == to.region && from.offset.abs_diff(to.offset) < to.len {
+            return Err(Error::invalid("the spans of a copy overlap: copy through a third"));
+        }
         self.transfer(from, to, Placement::Copy);
         Ok(())
     }
