@@ -120,6 +120,9 @@ impl AddressTable {
             return Err(Error::invalid(format!("an endpoint has at most {MAX_PEERS} peers: remove some")));
         }
         let id = match id {
+            Some(PeerId(u32::MAX)) => {
+                return Err(Error::invalid("the highest id stands for any peer: choose another id"));
+            }
             Some(id) if self.peers.contains_key(&id) => {
                 return Err(Error::invalid(format!("there is a peer {} already: choose another id", id.0)));
             }
