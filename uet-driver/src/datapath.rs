@@ -2,7 +2,7 @@
 
 use crate::memory::MemoryTable;
 use crate::options::{ATOMIC_HEADER, Options, burst_for, overhead, payload_for};
-use crate::peers::AddressTable;
+use crate::peers::{AddressTable, MAX_PEERS};
 use crate::port::{AnyLink, Port};
 use crate::probe::Probe;
 use crate::protection::{Opened, Protection};
@@ -47,10 +47,11 @@ impl Datapath {
             )));
         }
         let headers_only = link.nature().headers_only;
+        let max_peers = options.protocol.max_peers.min(MAX_PEERS);
         Ok(Self {
             core: Endpoint::new(options.protocol).map_err(Error::invalid)?,
             memory: MemoryTable::new(salt, headers_only),
-            peers: AddressTable::new(link.address(), options.peers_are_ranks),
+            peers: AddressTable::new(link.address(), options.peers_are_ranks, max_peers),
             port: Port::new(link, Protection::new(options.domain, headers_only), options.dscp),
             accepts_peers: options.accepts_peers,
             burst: Vec::new(),
@@ -157,7 +158,9 @@ impl Datapath {
         if datagram < self.full_datagram() {
             let payload = payload_for(datagram, self.overhead()).unwrap_or(64);
             tracing::info!(peer = peer.0, datagram, payload, "the path MTU limits packets to this peer");
-            self.core.limit_payload(peer, payload).expect("a payload from payload_for is valid");
+            self.core
+                .limit_payload(peer, payload)
+                .expect("the payload is valid, and the core has room for every peer");
         }
     }
 

@@ -33,6 +33,8 @@ pub(crate) struct Peer {
 pub(crate) struct AddressTable {
     local: Address,
     pub peers_are_ranks: bool,
+    /// No more than the core has room for.
+    max_peers: usize,
     peers: FxHashMap<PeerId, Peer>,
     /// By the first source port on each plane. A foreign peer's is 0.
     by_source: BTreeMap<(IpAddr, u16), PeerId>,
@@ -43,9 +45,9 @@ pub(crate) struct AddressTable {
 }
 
 impl AddressTable {
-    pub fn new(local: Address, peers_are_ranks: bool) -> Self {
+    pub fn new(local: Address, peers_are_ranks: bool, max_peers: usize) -> Self {
         let (peers, by_source) = (FxHashMap::default(), BTreeMap::new());
-        Self { local, peers_are_ranks, peers, by_source, next_id: 0, latest: PeerId(0) }
+        Self { local, peers_are_ranks, max_peers, peers, by_source, next_id: 0, latest: PeerId(0) }
     }
 
     pub fn get(&self, id: PeerId) -> Option<&Peer> {
@@ -66,7 +68,7 @@ impl AddressTable {
     }
 
     pub fn is_full(&self) -> bool {
-        self.peers.len() >= MAX_PEERS
+        self.peers.len() >= self.max_peers
     }
 
     /// Checks that packets can pass between this endpoint and `address`.
@@ -117,7 +119,8 @@ impl AddressTable {
             )));
         }
         if self.is_full() {
-            return Err(Error::invalid(format!("an endpoint has at most {MAX_PEERS} peers: remove some")));
+            let limit = self.max_peers;
+            return Err(Error::invalid(format!("this endpoint has room for {limit} peers: remove some")));
         }
         let id = match id {
             Some(PeerId(u32::MAX)) => {
@@ -207,7 +210,7 @@ mod tests {
     }
 
     fn table() -> AddressTable {
-        let mut table = AddressTable::new(block(9000), false);
+        let mut table = AddressTable::new(block(9000), false, MAX_PEERS);
         for address in [block(100), block(200), Address::foreign([192, 0, 2, 2].into())] {
             table.insert(None, address, PeerState::Added).unwrap();
         }
