@@ -67,8 +67,20 @@ impl AddressTable {
         id.0 < self.next_id || self.peers.contains_key(&id)
     }
 
-    pub fn is_full(&self) -> bool {
+    fn is_full(&self) -> bool {
         self.peers.len() >= self.max_peers
+    }
+
+    /// Whether an endpoint that connects from `address` can be made a peer, in place of any on its ports.
+    pub fn can_admit(&self, address: &Address) -> bool {
+        if self.check_reachable(address).is_err() {
+            return false;
+        }
+        match self.overlapping(address) {
+            // A foreign peer has all ports, so it is never replaced.
+            Some(old) => self.peers[&old].address.entropies() > 0,
+            None => !self.is_full(),
+        }
     }
 
     /// Checks that packets can pass between this endpoint and `address`.

@@ -39,9 +39,7 @@ impl Responder {
             PeerState::Connected { incarnation } => incarnation == request.incarnation,
             PeerState::Added | PeerState::Connecting => true,
         });
-        let may_join = path.accepts_peers
-            && !path.peers.is_full()
-            && path.peers.check_reachable(&request.address).is_ok();
+        let may_join = path.accepts_peers && path.peers.can_admit(&request.address);
         let period = now / COOKIE_PERIOD;
         let has_cookie = [period, period.wrapping_sub(1)]
             .map(|period| self.cookie(request, period))
