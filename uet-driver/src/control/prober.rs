@@ -77,6 +77,7 @@ impl Prober {
                 *cookie = reply.token;
                 attempt.search.on_answer(now, reply.size, reply.sent_at);
             }
+            (Phase::Connecting { cookie }, ProbeKind::Answer) => *cookie = reply.token,
             (Phase::Connecting { .. }, ProbeKind::Accept) => {
                 let mut report = attempt.search.report.clone();
                 report.longest_datagram = report.longest_datagram.min(reply.size.into());

@@ -61,7 +61,11 @@ impl Responder {
                 padded_len = received.len;
                 Probe { token: self.cookie(request, period), ..answer }
             }
-            ProbeKind::Connect if has_cookie && (is_known || may_join) => {
+            // The cookie may be of an earlier server, or have expired. A client that is still trying takes the new one.
+            ProbeKind::Connect if !has_cookie && (is_known || may_join) => {
+                Probe { token: self.cookie(request, period), ..answer }
+            }
+            ProbeKind::Connect if is_known || may_join => {
                 let size = request.size.min(path.full_datagram() as u16);
                 match peer.filter(|_| is_known) {
                     Some(peer) => path.limit_datagrams_to(peer, size.into()),
