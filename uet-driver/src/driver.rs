@@ -396,6 +396,9 @@ impl Driver {
         let Some(state) = self.path.peers.get(id).map(|peer| peer.state) else { return };
         let error = self.path.error_about(id, ErrorKind::Peer, why.explain());
         self.path.peers.remove(id);
+        if let PeerState::Connected { incarnation } = state {
+            self.control.responder.revoke_cookies(incarnation);
+        }
         for attempt in self.control.prober.attempts_with(id) {
             self.fail_attempt(attempt, error.clone());
         }

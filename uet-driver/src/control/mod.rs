@@ -26,7 +26,7 @@ const GOODBYE_COPIES: u16 = 2;
 pub(crate) struct Control {
     pub prober: Prober,
     pub keep_alive: KeepAlive,
-    responder: Responder,
+    pub responder: Responder,
     sender: ProbeSender,
 }
 

@@ -14,13 +14,24 @@ use uet_core::{Nanos, PeerId};
 /// A cookie is good for one to two of these.
 const COOKIE_PERIOD: Nanos = 30_000_000_000;
 
-pub(super) struct Responder {
+/// Incarnations share this many counts of departures. Sharing one costs a client a round trip at worst.
+const DEPARTURE_COUNTS: usize = 256;
+
+pub(crate) struct Responder {
     secret: u64,
+    /// They go into cookies, so that a late copy of a `Connect` cannot bring back a peer that has gone.
+    departures: Box<[u32; DEPARTURE_COUNTS]>,
 }
 
 impl Responder {
     pub fn new(secret: u64) -> Self {
-        Self { secret }
+        Self { secret, departures: Box::new([0; DEPARTURE_COUNTS]) }
+    }
+
+    /// Voids the cookies that have been given to this incarnation of a peer.
+    pub fn revoke_cookies(&mut self, incarnation: u64) {
+        let count = &mut self.departures[incarnation as usize % DEPARTURE_COUNTS];
+        *count = count.wrapping_add(1);
     }
 
     /// Takes a request whose source lies within the address that it claims. `peer` has exactly that address.
@@ -91,7 +102,8 @@ impl Responder {
 
     fn cookie(&self, request: &Probe, period: u64) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (self.secret, request.address, request.incarnation, period).hash(&mut hasher);
+        let departures = self.departures[request.incarnation as usize % DEPARTURE_COUNTS];
+        (self.secret, request.address, request.incarnation, departures, period).hash(&mut hasher);
         hasher.finish()
     }
 }
