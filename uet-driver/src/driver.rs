@@ -433,11 +433,10 @@ impl Driver {
                         completion.path = Some(Box::new(report));
                     }
                 }
-                Event::Connected { id, mut peer, incarnation, mut report } => {
-                    peer = self.on_connected(now, peer, incarnation, report.longest_datagram);
-                    report.rank = peer.0;
+                Event::Connected { id, peer, incarnation, report } => {
+                    self.on_connected(now, peer, incarnation, report.longest_datagram);
                     if let Some(completion) = self.queue.complete(id) {
-                        (completion.peer, completion.path) = (Some(peer), Some(Box::new(report)));
+                        completion.path = Some(Box::new(report));
                     }
                 }
                 Event::Accepted { address, incarnation, datagram } => {
@@ -450,26 +449,34 @@ impl Driver {
                         ));
                     }
                 }
+                Event::Restarted(id, address) => self.connect_to_successor(now, id, address),
                 Event::Failed(id, error) => self.fail_attempt(id, error),
                 Event::Departed(peer, why) => self.depart(peer, why),
             }
         }
     }
 
-    /// Returns the peer's id, which is new if it has restarted since it last connected.
-    fn on_connected(&mut self, now: Nanos, mut id: PeerId, incarnation: u64, datagram: usize) -> PeerId {
-        let connected = PeerState::Connected { incarnation };
-        let Some(peer) = self.path.peers.get_mut(id) else { return id };
-        if matches!(peer.state, PeerState::Connected { .. }) && peer.state != connected {
-            let address = peer.address;
-            id = self.replace_peers(address, connected).unwrap_or(id);
-        } else {
-            (peer.state, peer.silent_checks) = (connected, 0);
+    /// Replaces a peer that has restarted before the successor accepts us, so that nothing which the successor
+    /// sends is taken for the old peer's.
+    fn connect_to_successor(&mut self, now: Nanos, id: OperationId, address: Address) {
+        self.control.prober.forget(id);
+        match self.replace_peers(address, PeerState::Connecting) {
+            Ok(peer) => {
+                if let Some(posted) = self.queue.posted.get_mut(id) {
+                    posted.peer = Some(peer);
+                }
+                self.control.prober.connect(now, id, peer, &self.path);
+            }
+            Err(error) => self.fail_attempt(id, error),
         }
+    }
+
+    fn on_connected(&mut self, now: Nanos, id: PeerId, incarnation: u64, datagram: usize) {
+        let Some(peer) = self.path.peers.get_mut(id) else { return };
+        (peer.state, peer.silent_checks) = (PeerState::Connected { incarnation }, 0);
         self.path.limit_datagrams_to(id, datagram);
         self.control.keep_alive.start(now, &self.path);
         tracing::debug!(peer = id.0, datagram, "the peer is connected");
-        id
     }
 
     fn timeout_error(&self, peer: Option<PeerId>, waited: Nanos) -> Error {

@@ -21,6 +21,16 @@ pub(crate) enum PeerState {
     },
 }
 
+impl PeerState {
+    /// Whether a probe from this incarnation can be the peer's, and not its predecessor's or successor's.
+    pub fn is_compatible_with(self, sender: u64) -> bool {
+        match self {
+            Self::Connected { incarnation } => incarnation == sender,
+            Self::Added | Self::Connecting => true,
+        }
+    }
+}
+
 pub(crate) struct Peer {
     pub address: Address,
     pub state: PeerState,

@@ -14,6 +14,8 @@ pub(crate) enum Event {
         incarnation: u64,
         report: PathReport,
     },
+    /// A connect operation has found another incarnation at the address of a connected peer.
+    Restarted(OperationId, Address),
     /// A probe or connect operation has failed.
     Failed(OperationId, Error),
     /// An unknown endpoint has been told that it is a peer.

@@ -58,10 +58,13 @@ impl Control {
             (Some(peer), _) if !is_from_its_address => self.on_translated(peer, received, path, events),
             _ if !is_from_its_address || !received.is_intact => path.core.count_foreign(),
             (Some(id), ProbeKind::Answer | ProbeKind::Accept) => {
-                if let Some(peer) = path.peers.get_mut(id) {
+                let Some(peer) = path.peers.get_mut(id) else { return };
+                if peer.state.is_compatible_with(probe.incarnation) {
                     peer.silent_checks = 0;
+                    self.prober.on_reply(now, id, probe, events);
+                } else if let Some(operation) = self.prober.connection_answered_by(id, probe) {
+                    events.push(Event::Restarted(operation, probe.address));
                 }
-                self.prober.on_reply(now, id, probe, events);
             }
             (Some(peer), ProbeKind::Goodbye) => {
                 let connected = PeerState::Connected { incarnation: probe.incarnation };

@@ -67,6 +67,13 @@ impl Prober {
         self.next_due
     }
 
+    /// The connect operation that a reply from `peer` is for, if it is for one.
+    pub fn connection_answered_by(&self, peer: PeerId, reply: &Probe) -> Option<OperationId> {
+        let id = OperationId::from_bits(reply.operation);
+        let attempt = self.attempts.get(&id)?;
+        (attempt.peer == peer && !matches!(attempt.phase, Phase::Probing)).then_some(id)
+    }
+
     /// Takes an `Answer` or an `Accept` from `peer`.
     pub fn on_reply(&mut self, now: Nanos, peer: PeerId, reply: &Probe, events: &mut Vec<Event>) {
         let id = OperationId::from_bits(reply.operation);

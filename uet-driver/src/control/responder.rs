@@ -6,7 +6,6 @@
 use super::event::Event;
 use super::sender::ProbeSender;
 use crate::datapath::{Datapath, ReceivedProbe};
-use crate::peers::PeerState;
 use crate::probe::{Probe, ProbeKind};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use uet_core::{Nanos, PeerId};
@@ -45,11 +44,7 @@ impl Responder {
     ) -> Option<Event> {
         let request = &received.probe;
         let state = peer.and_then(|peer| path.peers.get(peer)).map(|peer| peer.state);
-        // The peer that is known at this address is the one that sent the request, and not its predecessor.
-        let is_known = state.is_some_and(|state| match state {
-            PeerState::Connected { incarnation } => incarnation == request.incarnation,
-            PeerState::Added | PeerState::Connecting => true,
-        });
+        let is_known = state.is_some_and(|state| state.is_compatible_with(request.incarnation));
         let may_join = path.accepts_peers && path.peers.can_admit(&request.address);
         let period = now / COOKIE_PERIOD;
         let has_cookie = [period, period.wrapping_sub(1)]
