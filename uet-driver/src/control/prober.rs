@@ -127,6 +127,7 @@ impl Attempt {
         sender: &mut ProbeSender,
         path: &mut Datapath,
     ) -> Option<Event> {
+        self.search.discount_pause(now);
         match self.phase {
             Phase::Probing if self.search.is_complete(now) => {
                 return Some(Event::Probed(id, self.search.report.clone()));

@@ -23,6 +23,8 @@ pub(super) struct Search {
     longest: u16,
     pub report: PathReport,
     started: Nanos,
+    /// How long the driver has been stopped since then.
+    paused: Nanos,
     /// When the next round leaves, and the interval that led up to it.
     pub due: Nanos,
     interval: Nanos,
@@ -35,13 +37,14 @@ impl Search {
             ProbePlan::Measure => None,
         };
         let report = PathReport { rank: peer.0, sent: 0, answered: 0, longest_datagram: 0, least_rtt: None };
-        Self { timeout, longest, report, started: now, due: now, interval: MIN_INTERVAL }
+        Self { timeout, longest, report, started: now, paused: 0, due: now, interval: MIN_INTERVAL }
     }
 
     pub fn on_answer(&mut self, now: Nanos, size: u16, sent_at: Nanos) {
         if !(self.started..=now).contains(&sent_at) || size > self.longest {
             return;
         }
+        self.discount_pause(now);
         let (report, rtt) = (&mut self.report, Duration::from_nanos(now - sent_at));
         if size == BASE_SIZE.min(self.longest) && report.answered < report.sent {
             report.answered += 1;
@@ -54,8 +57,16 @@ impl Search {
         }
     }
 
+    /// A round that is far overdue means that our own process was stopped, which says nothing about the peer.
+    pub fn discount_pause(&mut self, now: Nanos) {
+        if now > self.due + MAX_INTERVAL {
+            self.paused += now - self.due;
+            self.due = now;
+        }
+    }
+
     pub fn has_timed_out(&self, now: Nanos) -> bool {
-        self.timeout.is_some_and(|timeout| now - self.started >= timeout)
+        self.timeout.is_some_and(|timeout| now.saturating_sub(self.started + self.paused) >= timeout)
     }
 
     /// Whether there is nothing more to learn.
@@ -89,6 +100,6 @@ impl Search {
 
     /// Starts the timeout again, for the step that follows the search.
     pub fn restart_timeout(&mut self, now: Nanos) {
-        self.started = now;
+        (self.started, self.paused) = (now, 0);
     }
 }
