@@ -169,9 +169,7 @@ impl Driver {
         if !self.path.peers.was_issued(peer) {
             return Err(self.path.peers.unknown(peer));
         }
-        self.control.say_goodbye(peer, &mut self.path);
-        self.depart(peer, Departure::Removed);
-        self.path.core.discard_messages_from(peer, &mut self.path.memory.for_core());
+        self.remove_known_peer(peer);
         Ok(())
     }
 
@@ -392,6 +390,12 @@ impl Driver {
         Ok(id)
     }
 
+    fn remove_known_peer(&mut self, peer: PeerId) {
+        self.control.say_goodbye(peer, &mut self.path);
+        self.depart(peer, Departure::Removed);
+        self.path.core.discard_messages_from(peer, &mut self.path.memory.for_core());
+    }
+
     fn depart(&mut self, id: PeerId, why: Departure) {
         let Some(state) = self.path.peers.get(id).map(|peer| peer.state) else { return };
         let error = self.path.error_about(id, ErrorKind::Peer, why.explain());
@@ -420,8 +424,7 @@ impl Driver {
             && self.path.peers.get(peer).is_some_and(|peer| peer.state == PeerState::Connecting)
             && self.control.prober.attempts_with(peer).is_empty()
         {
-            self.control.say_goodbye(peer, &mut self.path);
-            self.depart(peer, Departure::Removed);
+            self.remove_known_peer(peer);
         }
     }
 
