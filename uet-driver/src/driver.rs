@@ -146,10 +146,15 @@ impl Driver {
     /// same ports has evidently gone, and is replaced. The other end must add this one too, or else see
     /// [`Operation::connect`].
     pub fn add_peer(&mut self, address: Address) -> Result<PeerId> {
-        match self.path.peers.find(&address) {
-            Some(peer) => Ok(peer),
-            None => self.replace_peers(address, PeerState::Added),
+        let Some(id) = self.path.peers.find(&address) else {
+            return self.replace_peers(address, PeerState::Added);
+        };
+        if let Some(peer) = self.path.peers.get_mut(id)
+            && peer.state == PeerState::Connecting
+        {
+            peer.state = PeerState::Added;
         }
+        Ok(id)
     }
 
     /// Makes a peer known under an id of the caller's, such as its rank. It replaces no other.
