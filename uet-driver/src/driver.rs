@@ -187,7 +187,7 @@ impl Driver {
     /// [`Driver::progress`], so a batch of posts shares its system calls. After an error there is no completion.
     pub fn post(&mut self, now: Nanos, operation: Operation, context: u64) -> Result<OperationId> {
         if self.is_closing {
-            return Err(Error::new(ErrorKind::Closed, "the endpoint has been closed"));
+            return Err(closed());
         }
         let Operation { action, buffer, modifiers } = operation;
         let span = posting::prepare(&action, buffer, &modifiers, &mut self.path)?;
@@ -351,10 +351,14 @@ impl Driver {
         deadlines.into_iter().flatten().min()
     }
 
-    /// Starts an orderly end. Nothing more can be posted, and sends that are under way go on.
+    /// Starts an orderly end. Nothing more can be posted, connecting stops, and sends that are under way go on.
     /// Keep making progress until [`Driver::is_closed`], or for as long as the peers are worth waiting for.
     pub fn close(&mut self, now: Nanos) {
         (self.is_closing, self.path.accepts_peers) = (true, false);
+        let connections: Vec<_> = self.unfinished().filter(|it| it.kind == CompletionKind::Connect).collect();
+        for connection in connections {
+            self.fail_attempt(connection.id, closed());
+        }
         self.path.core.close(now);
     }
 
@@ -495,6 +499,10 @@ impl Driver {
             None => error,
         }
     }
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the endpoint has been closed")
 }
 
 impl std::fmt::Debug for Driver {
