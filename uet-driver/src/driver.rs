@@ -329,7 +329,11 @@ impl Driver {
         let has_sent = self.path.transmit(now, budget);
         // An unreliable datagram ends as it leaves.
         self.queue.collect(&mut self.path);
-        if self.is_closing && !self.has_said_goodbye && self.path.core.is_closed() {
+        if self.is_closing
+            && !self.has_said_goodbye
+            && self.path.core.is_closed()
+            && self.path.port.make_room()
+        {
             self.has_said_goodbye = true;
             for peer in self.path.peers.iter_mut().map(|(id, _)| id).collect::<Vec<_>>() {
                 self.control.say_goodbye(peer, &mut self.path);
@@ -364,7 +368,7 @@ impl Driver {
 
     /// Whether no peer needs anything more from this endpoint, so that dropping it harms nobody.
     pub fn is_closed(&self) -> bool {
-        self.has_said_goodbye
+        self.has_said_goodbye && !self.path.port.has_backlog()
     }
 
     fn begin_connecting(&mut self, address: Address) -> Result<PeerId> {
