@@ -14,6 +14,9 @@
 //! Inside, a packet goes from [`wire`] (headers) through `peer` to the packet delivery sublayer
 //! (`receiver` and `sender`, built of the parts in `pds`, `congestion` and `paths`), then to the
 //! semantic sublayer (`ses`), and from there into [`Memory`].
+//!
+//! `tracing` events tell of PDCs and failed peers at the debug level, and of losses and windows at the
+//! trace level.
 
 #![forbid(unsafe_code)]
 

@@ -229,6 +229,7 @@ impl Peer {
 
     /// Ends every operation that depends on the peer, and drops its PDCs without a handshake.
     pub fn fail(&mut self, error: OpError, memory: &mut impl Memory, cx: &mut Context) {
+        tracing::debug!(peer = self.id.0, ?error, "peer given up");
         self.liveness.stop();
         self.sender.fail(error, cx);
         self.rudi.iter_mut().for_each(|it| it.fail(|_| true, error, cx));

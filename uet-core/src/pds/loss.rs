@@ -6,6 +6,7 @@
 
 use super::{AckReport, Cause, RttEstimate, SendWindow, Sent, State};
 use crate::Nanos;
+use crate::wire::Psn;
 
 /// How many round trips the reordering window stays wider after a spurious loss.
 const CAUTIOUS_RTTS: u64 = 128;
@@ -72,7 +73,7 @@ impl LossDetector {
         report: &AckReport,
         cause: Option<Delivered>,
         rtt: &RttEstimate,
-        mut lost: impl FnMut(&Sent, u64),
+        mut lost: impl FnMut(Psn, &Sent, u64),
     ) {
         let first = window.first();
         let Some(front) = window.get(first).filter(|_| report.cack.plus(1) == first) else { return };
@@ -103,7 +104,7 @@ impl LossDetector {
                     || (!cautious && newest.overtook_on_its_path(sent)))
                 && let Some(sent) = window.lose(psn, Cause::Inference)
             {
-                lost(&sent, window.in_flight());
+                lost(psn, &sent, window.in_flight());
             }
         }
     }
@@ -126,7 +127,7 @@ mod tests {
         let report = AckReport { cack: START.plus(-1), sack, out_of_order: Some(held), ..<_>::default() };
         window.acknowledge(&report, |_| {});
         let mut lost = Vec::new();
-        detector.inspect(0, &mut window, &report, None, &rtt(), |sent, _| lost.push(sent.order));
+        detector.inspect(0, &mut window, &report, None, &rtt(), |_, sent, _| lost.push(sent.order));
         lost
     }
 

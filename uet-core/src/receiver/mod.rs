@@ -175,6 +175,7 @@ impl Receiver {
         while self.has_pdc(id) {
             id = id.wrapping_add(1) | TARGET_IDS;
         }
+        tracing::debug!(peer = arrival.peer.0, pdc = id, psn = start.0, ordered, "PDC accepted");
         self.targets.reserve_exact(1);
         self.targets
             .push(TargetPdc::new(arrival.peer, PdcInfo { id, remote_id: ids.spdcid, start, ordered }));

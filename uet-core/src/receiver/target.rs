@@ -375,6 +375,7 @@ impl TargetPdc {
     }
 
     pub fn close(mut self, memory: &mut impl Memory, cx: &mut Context) {
+        tracing::debug!(peer = self.peer.0, pdc = self.pdc.id, "accepted PDC closed");
         if let Some(account) = &mut self.account {
             cx.grants.close(account);
         }

@@ -9,7 +9,7 @@ use crate::policy::{AckEvent, LossEvent, PathFeedback};
 use crate::profile::Tuning;
 use crate::ses::Outbox;
 use crate::wire::{Ack, AckFormat, AckRequest, CcType, Nack, NackCode, Psn, SesResponse};
-use crate::{Nanos, PathCounters, Trim};
+use crate::{Nanos, PathCounters, PeerId, Trim};
 
 /// How a PDC came to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,10 @@ pub(super) enum End {
 /// The time that the target held the packet, or `None` if the ACK is no measure of the path.
 fn service_time(ack: &Ack) -> Option<Nanos> {
     (ack.service_time != u16::MAX).then(|| Nanos::from(ack.service_time) * 128)
+}
+
+pub(super) fn trace_loss(peer: PeerId, pdc: u16, psn: Psn, entropy: u16, cause: &'static str) {
+    tracing::trace!(peer = peer.0, pdc, psn = psn.0, entropy, cause, "packet lost");
 }
 
 impl InitiatorPdc {
@@ -114,7 +118,8 @@ impl InitiatorPdc {
     fn find_losses(&mut self, report: &AckReport, cause: Option<Delivered>, ccc: &mut Ccc, cx: &mut Context) {
         let (Ccc { paths, rtt, cwnd, loss, counts, .. }, now) = (ccc, cx.now);
         let mut any = false;
-        loss.inspect(now, &mut self.window, report, cause, rtt, |sent, own_in_flight| {
+        loss.inspect(now, &mut self.window, report, cause, rtt, |psn, sent, own_in_flight| {
+            trace_loss(self.peer, self.id, psn, sent.entropy, "overtaken");
             let in_flight = own_in_flight + self.others.bytes;
             any = true;
             cx.counters.inferred_losses += 1;
@@ -150,6 +155,7 @@ impl InitiatorPdc {
         let mut lose = || is_current && self.window.lose(nack.nack_psn, Cause::Nack).is_some();
         match nack.nack_code {
             NackCode::TRIMMED | NackCode::TRIMMED_LASTHOP if lose() => {
+                trace_loss(self.peer, self.id, nack.nack_psn, sent.entropy, "trimmed");
                 let last_hop = nack.nack_code == NackCode::TRIMMED_LASTHOP;
                 ccc.learn(
                     sent.entropy,
@@ -180,7 +186,11 @@ impl InitiatorPdc {
             NackCode::TRIMMED_ACK
             | NackCode::PKT_NOT_RCVD
             | NackCode::ACK_WITH_DATA
-            | NackCode::RCVR_INFER_LOSS => _ = lose(),
+            | NackCode::RCVR_INFER_LOSS => {
+                if lose() {
+                    trace_loss(self.peer, self.id, nack.nack_psn, sent.entropy, "nack");
+                }
+            }
             NackCode(0x04..=0x0B) | NackCode::EXP_NACK_NORMAL | NackCode::EXP_NACK_ERR => {
                 lose();
                 self.on_progress(now);
@@ -206,6 +216,7 @@ impl InitiatorPdc {
         if self.window.get(expected).is_some_and(is_new_loss)
             && let Some(sent) = self.resend(expected, cx)
         {
+            trace_loss(self.peer, self.id, expected, sent.entropy, "gap");
             ccc.count(sent.entropy, PathCounters::lose);
             ccc.cwnd.on_loss(
                 cx.now,

@@ -160,6 +160,7 @@ impl Sender {
         pdc.get_or_insert_with(|| {
             cx.counters.pdcs_opened += 1;
             let start = cx.config.start_psn.unwrap_or_else(|| Psn(cx.random()));
+            tracing::debug!(peer = self.peer.0, pdc = self.last_id, psn = start.0, ?role, "PDC opened");
             Box::new(InitiatorPdc::new(self.peer, self.last_id, start, *role, cx))
         })
     }
@@ -269,7 +270,13 @@ impl Sender {
             cx.counters.stale += 1;
             return;
         };
-        match act(pdc, outbox, &mut self.ccc, cx) {
+        let old_window =
+            if tracing::enabled!(tracing::Level::TRACE) { Some(self.ccc.cwnd.window()) } else { None };
+        let end = act(pdc, outbox, &mut self.ccc, cx);
+        if old_window.is_some_and(|old| old != self.ccc.cwnd.window()) {
+            tracing::trace!(peer = self.peer.0, pdc = id, window = self.ccc.cwnd.window(), "window changed");
+        }
+        match end {
             Some(end) => self.end(index, end, cx),
             None if pdc.ordered && std::mem::take(&mut pdc.must_rewind) => pdc.rewind(cx),
             None => {}
@@ -278,7 +285,11 @@ impl Sender {
 
     fn end(&mut self, index: usize, end: End, cx: &mut Context) {
         let queue = &mut self.queues[index];
-        queue.pdc = None;
+        let Some(pdc) = queue.pdc.take() else { return };
+        match end {
+            End::Closed => tracing::debug!(peer = self.peer.0, pdc = pdc.id, "PDC closed"),
+            End::Reset(code) => tracing::debug!(peer = self.peer.0, pdc = pdc.id, %code, "PDC reset"),
+        }
         match end {
             End::Closed => cx.counters.pdcs_closed += 1,
             End::Reset(code) if queue.role == Role::Return => {

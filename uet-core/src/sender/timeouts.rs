@@ -2,7 +2,7 @@
 //! retransmits without evidence of loss.
 
 use super::ccc::Ccc;
-use super::feedback::End;
+use super::feedback::{End, trace_loss};
 use super::initiator::{InitiatorPdc, Phase};
 use crate::congestion::Credit;
 use crate::context::Context;
@@ -89,6 +89,7 @@ impl InitiatorPdc {
             // Some peers answer no probes, and none can before the PDC is established.
             if !is_data || self.remote_id.is_none() || (attempt >= 2 && silence >= cx.tuning.min_timeout) {
                 self.window.lose(psn, Cause::Timeout);
+                trace_loss(self.peer, self.id, psn, sent.entropy, "timeout");
                 (self.may_force, self.must_rewind, self.path) = (true, true, None);
                 ccc.learn(sent.entropy, PathFeedback::Lost, now);
                 if is_data {
