@@ -280,7 +280,7 @@ impl Endpoint {
             }
         }
         let Some((peer, cx)) = self.touch(arrival.peer) else { return self.count_foreign() };
-        peer.on_packet(&arrival, (&headers, payload, len as u32), memory, cx);
+        peer.on_packet(&arrival, &headers, payload, len as u32, memory, cx);
         self.pass_events(memory);
     }
 
@@ -308,7 +308,11 @@ impl Endpoint {
 
     /// Counts one that the driver dropped because TSS refused it: as a replay, or else as unauthentic.
     pub fn count_rejected(&mut self, is_replay: bool) {
-        *if is_replay { &mut self.cx.counters.replays } else { &mut self.cx.counters.unauthentic } += 1;
+        if is_replay {
+            self.cx.counters.replays += 1;
+        } else {
+            self.cx.counters.unauthentic += 1;
+        }
     }
 
     /// Acts on the deadlines that have passed. Hand over waiting packets first, or a pause of this

@@ -3,10 +3,10 @@
 use crate::context::Context;
 use crate::liveness::{Health, Liveness};
 use crate::packet::NOMINAL_OVERHEAD;
-use crate::receiver::{Payload, Receiver};
+use crate::receiver::{DataPacket, Payload, Receiver};
 use crate::rudi::{self, RudiSender};
 use crate::sender::Sender;
-use crate::ses::{Outgoing, Segment, take_datagram};
+use crate::ses::{Outgoing, Segment};
 use crate::wire::{ControlType, Headers, NackCode, Pds, ResponseFormat, Rudi, Ses};
 use crate::{Arrival, Memory, NEVER, Nanos, OpError, OpId, PeerId, Transmit, Trim};
 
@@ -36,7 +36,9 @@ impl Peer {
     pub fn on_packet(
         &mut self,
         arrival: &Arrival,
-        (headers, payload, len): (&Headers, &[u8], u32),
+        headers: &Headers,
+        payload: &[u8],
+        len: u32,
         memory: &mut impl Memory,
         cx: &mut Context,
     ) {
@@ -59,7 +61,7 @@ impl Peer {
                     Pds::Request(request) => {
                         self.receiver.on_request(
                             arrival,
-                            (request, Payload::Request(&segment), size),
+                            &DataPacket { request, payload: Payload::Request(&segment), size },
                             &mut self.sender,
                             memory,
                             cx,
@@ -69,7 +71,7 @@ impl Peer {
                     Pds::Rudi(request) => {
                         rudi::answer(arrival, *request, &segment, self.sender.sizes(cx).payload, memory, cx)
                     }
-                    _ => take_datagram(self.id, &segment, memory, cx),
+                    _ => crate::uud::receive(self.id, &segment, memory, cx),
                 }
             }
             (Pds::Request(request), Ses::Response(header))
@@ -78,7 +80,7 @@ impl Peer {
             {
                 self.receiver.on_request(
                     arrival,
-                    (request, Payload::ReadData(header, payload), size),
+                    &DataPacket { request, payload: Payload::ReadData(header, payload), size },
                     &mut self.sender,
                     memory,
                     cx,
@@ -90,11 +92,13 @@ impl Peer {
             }
             (Pds::Rudi(Rudi { response: true, pkt_id, .. }), Ses::Response(response)) => match &mut self.rudi
             {
-                Some(rudi) => rudi.on_response(*pkt_id, (response, payload), memory, cx),
+                Some(rudi) => rudi.on_response(*pkt_id, response, payload, memory, cx),
                 None => cx.counters.stale += 1,
             },
             (Pds::Nack(nack), Ses::None) if nack.nt => {
-                self.rudi.iter_mut().for_each(|it| it.resend(nack.nack_psn.0))
+                if let Some(rudi) = &mut self.rudi {
+                    rudi.resend(nack.nack_psn.0);
+                }
             }
             (Pds::Nack(nack), Ses::None) => self.sender.on_nack(nack, cx),
             (Pds::Control(control), _) => match control.ctl_type {
@@ -121,7 +125,9 @@ impl Peer {
         match *pds {
             Pds::Request(request) => self.receiver.on_trimmed(arrival, code, &request, cx),
             Pds::Rudi(Rudi { response: true, pkt_id, .. }) => {
-                self.rudi.iter_mut().for_each(|it| it.resend(pkt_id))
+                if let Some(rudi) = &mut self.rudi {
+                    rudi.resend(pkt_id);
+                }
             }
             Pds::Rudi(request) => rudi::answer_trimmed(arrival, code, request, cx),
             _ => cx.counters.stale += 1,
@@ -151,7 +157,9 @@ impl Peer {
 
     pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, cx: &mut Context) {
         self.sender.cancel(chosen, cx);
-        self.rudi.iter_mut().for_each(|it| it.fail(&mut *chosen, OpError::Cancelled, cx));
+        if let Some(rudi) = &mut self.rudi {
+            rudi.fail(&mut *chosen, OpError::Cancelled, cx);
+        }
     }
 
     pub fn operations(&self) -> impl Iterator<Item = (OpId, PeerId)> {
@@ -175,9 +183,11 @@ impl Peer {
         if let Some(rudi) = self.rudi.as_mut().filter(|it| it.can_send(cx)) {
             let entropy = (cx.random() % u32::from(cx.config.entropies)) as u16;
             let burst = budget.min(cx.config.max_burst.into());
-            let next =
-                || rudi.can_send(cx).then(|| rudi.transmit(self.id, entropy, self.sender.sizes(cx), cx))?;
-            return out.extend(std::iter::from_fn(next).take(burst));
+            while out.len() - start < burst && rudi.can_send(cx) {
+                let Some(packet) = rudi.transmit(self.id, entropy, self.sender.sizes(cx), cx) else { break };
+                out.push(packet);
+            }
+            return;
         }
         // Without bursts there is nothing to piggyback on.
         if budget.min(cx.config.max_burst.into()) > 1 || !self.receiver.has_urgent_feedback(cx) {
@@ -209,7 +219,9 @@ impl Peer {
     pub fn on_timeout(&mut self, memory: &mut impl Memory, cx: &mut Context) {
         self.receiver.on_timeout(cx);
         self.sender.on_timeout(cx);
-        self.rudi.iter_mut().for_each(|it| it.on_timeout(cx));
+        if let Some(rudi) = &mut self.rudi {
+            rudi.on_timeout(cx);
+        }
         if self.liveness.deadline().is_none_or(|deadline| cx.now < deadline) {
             return;
         }
@@ -232,7 +244,9 @@ impl Peer {
         tracing::debug!(peer = self.id.0, ?error, "peer given up");
         self.liveness.stop();
         self.sender.fail(error, cx);
-        self.rudi.iter_mut().for_each(|it| it.fail(|_| true, error, cx));
+        if let Some(rudi) = &mut self.rudi {
+            rudi.fail(|_| true, error, cx);
+        }
         cx.matcher.fail_peer(self.id, error, memory, &mut cx.events);
         self.receiver.close_all(memory, cx);
     }

@@ -101,7 +101,8 @@ impl RudiSender {
     pub fn on_response(
         &mut self,
         id: u32,
-        (response, data): (&SesResponse, &[u8]),
+        response: &SesResponse,
+        data: &[u8],
         memory: &mut impl Memory,
         cx: &mut Context,
     ) {
@@ -116,7 +117,11 @@ impl RudiSender {
         };
         let Some(Operation { message, next_offset }) = self.operations.get(&number) else { return };
         self.progressed = true;
-        sent_at.filter(|_| transmissions == 1).into_iter().for_each(|at| self.rtt.sample(cx.now - at));
+        if transmissions == 1
+            && let Some(at) = sent_at
+        {
+            self.rtt.sample(cx.now - at);
+        }
         let refusal = |code| Err(OpError::Refused(message.envelope.peer, code));
         let result = match message.destination() {
             _ if response.return_code != ReturnCode::OK => refusal(response.return_code),
@@ -137,7 +142,9 @@ impl RudiSender {
 
     /// The request or its response was trimmed or refused.
     pub fn resend(&mut self, id: u32) {
-        self.packets.iter_mut().filter(|packet| packet.id == id).for_each(|packet| packet.sent_at = None);
+        if let Some(packet) = self.packets.iter_mut().find(|packet| packet.id == id) {
+            packet.sent_at = None;
+        }
     }
 
     fn due(&self, packet: &Packet) -> Option<Nanos> {
@@ -181,12 +188,16 @@ impl RudiSender {
             .filter(|(_, it)| it.message.op().is_some_and(&mut chosen))
             .map(|it| *it.0)
             .collect();
-        numbers.into_iter().for_each(|number| self.end(number, Err(error), cx));
+        for number in numbers {
+            self.end(number, Err(error), cx);
+        }
     }
 
     fn end(&mut self, number: u64, result: Result<(), OpError>, cx: &mut Context) {
         self.packets.retain(|packet| packet.operation != number);
-        self.operations.remove(&number).into_iter().for_each(|mut it| it.message.end(result, &mut cx.events));
+        if let Some(mut operation) = self.operations.remove(&number) {
+            operation.message.end(result, &mut cx.events);
+        }
     }
 }
 

@@ -1,11 +1,11 @@
-//! Unreliable datagrams that wait for their turn on the link.
+//! Unreliable datagrams (UUD): those that wait for their turn on the link, and those that arrive.
 
 use crate::context::Context;
 use crate::op::NOT_A_DATAGRAM;
 use crate::profile::Sizes;
-use crate::ses::{Backlog, Events, Outgoing};
-use crate::wire::Pds;
-use crate::{Message, OpError, OpId, PeerId, Transmit};
+use crate::ses::{Backlog, Events, Outgoing, Segment, check_message_address};
+use crate::wire::{Opcode, Pds};
+use crate::{Memory, Message, OpError, OpId, PeerId, Transmit};
 
 pub(crate) struct Datagrams {
     queued: Backlog,
@@ -57,5 +57,17 @@ impl Datagrams {
             NOT_A_DATAGRAM,
             events,
         );
+    }
+}
+
+/// The whole of the target's side.
+pub(crate) fn receive(peer: PeerId, segment: &Segment, memory: &mut impl Memory, cx: &mut Context) {
+    let header = segment.header;
+    if header.opcode != Opcode::DATAGRAM_SEND || header.request_length != segment.len || header.ie {
+        cx.counters.malformed += 1;
+    } else if check_message_address(header, &cx.config).is_err()
+        || !cx.matcher.deliver(segment.envelope(peer), segment.bytes, memory, &mut cx.events)
+    {
+        cx.counters.refused += 1;
     }
 }

@@ -166,11 +166,11 @@ impl Grants {
     pub fn next_holder(&mut self, now: Nanos) -> Option<AccountId> {
         let has_credit =
             self.pacer.as_ref().map_or(self.size - self.lent >= self.quantum, |it| it.due() <= now);
-        has_credit.then(|| self.waiting.pop_front()).flatten()
+        if has_credit { self.waiting.pop_front() } else { None }
     }
 
     pub fn deadline(&self) -> Option<Nanos> {
-        self.pacer.as_ref().filter(|_| !self.waiting.is_empty()).map(Pacer::due)
+        if self.waiting.is_empty() { None } else { self.pacer.as_ref().map(Pacer::due) }
     }
 
     pub fn serve(&mut self, account: &mut Account, now: Nanos) {
@@ -208,7 +208,9 @@ impl Grants {
         account.granted += turn - already_used;
         account.consumed = account.granted;
         account.repeat = account.demand() == 0 && turn < self.quantum;
-        self.pacer.iter_mut().for_each(|pacer| pacer.on_grant(now, turn - already_used));
+        if let Some(pacer) = &mut self.pacer {
+            pacer.on_grant(now, turn - already_used);
+        }
         account.demand() > 0
     }
 

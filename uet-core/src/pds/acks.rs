@@ -103,7 +103,7 @@ impl AckState {
     }
 
     pub fn deadline(&self) -> Option<Nanos> {
-        self.deadline.filter(|_| !self.urgent)
+        if self.urgent { None } else { self.deadline }
     }
 
     /// The SACK base of the next ACK. ACKs stay owed until every arrival has been covered.

@@ -76,7 +76,11 @@ impl LossDetector {
         mut lost: impl FnMut(Psn, &Sent, u64),
     ) {
         let first = window.first();
-        let Some(front) = window.get(first).filter(|_| report.cack.plus(1) == first) else { return };
+        // An old ACK says nothing of what is missing now.
+        if report.cack.plus(1) != first {
+            return;
+        }
+        let Some(front) = window.get(first) else { return };
         // With no hole, only something sent after the oldest packet could show that any is lost.
         if window.arrived() == 0 && cause.is_none_or(|delivered| delivered.order <= front.order) {
             return;
@@ -85,7 +89,9 @@ impl LossDetector {
         let reordering_window = rtt.reordering_window().max(self.min_reordering_window)
             * if cautious { self.widening } else { 1 };
         let mut newest = NewestDelivered { latest: 0, by_path: [(0, 0); 32] };
-        cause.into_iter().for_each(|delivered| newest.add(delivered));
+        if let Some(delivered) = cause {
+            newest.add(delivered);
+        }
 
         // If the target holds as many as we know of, it lacks all the rest. Otherwise ACKs were
         // lost, and this one speaks only for its bitmap and for the first hole.

@@ -250,18 +250,24 @@ impl SendWindow {
         else {
             return;
         };
-        let psns = (gap..self.records.len()).map(|index| self.first.plus(index as i32));
-        let psns: Vec<_> = psns.collect();
-        psns.iter().filter_map(|&psn| self.lose(psn, Cause::Nack)).for_each(|sent| lost(&sent));
-        self.queue = psns
-            .into_iter()
-            .filter(|&psn| self.get(psn).is_some_and(|it| it.state == State::Waiting))
-            .collect();
+        for index in gap..self.records.len() {
+            if let Some(sent) = self.lose(self.first.plus(index as i32), Cause::Nack) {
+                lost(&sent);
+            }
+        }
+        self.queue.clear();
+        for index in gap..self.records.len() {
+            if self.records[index].state == State::Waiting {
+                self.queue.push_back(self.first.plus(index as i32));
+            }
+        }
     }
 
     /// Moves every packet to a PSN that counts from `start`. None may have arrived.
     pub fn renumber(&mut self, start: Psn) {
-        self.queue.iter_mut().for_each(|psn| *psn = start.plus(psn.since(self.first)));
+        for psn in &mut self.queue {
+            *psn = start.plus(psn.since(self.first));
+        }
         self.first = start;
     }
 
@@ -276,11 +282,15 @@ impl SendWindow {
     pub fn acknowledge(&mut self, report: &AckReport, mut tell: impl FnMut(AckEffect)) -> bool {
         let before = (self.first, self.arrived, self.cleared);
         // The explicit response comes first, or the cumulative ACK would imply success in its place.
-        if let Some(index) = report.trigger.and_then(|psn| self.index(psn)).filter(|_| report.answers) {
+        if report.answers
+            && let Some(index) = report.trigger.and_then(|psn| self.index(psn))
+        {
             self.answer(index, true, &mut tell);
         }
         if let Some(last) = self.index(report.cack) {
-            (0..=last).for_each(|index| self.answer(index, false, &mut tell));
+            for index in 0..=last {
+                self.answer(index, false, &mut tell);
+            }
             self.records.drain(..=last);
             self.arrived -= last + 1;
             self.cleared = self.cleared.saturating_sub(last + 1);

@@ -1,5 +1,7 @@
 //! The PDCs that one peer has opened to us: finding the right one, opening, and closing.
 
+mod execute;
+mod stream;
 mod target;
 
 use crate::congestion::Account;
@@ -38,21 +40,41 @@ pub(crate) enum Payload<'a> {
     ReadData(&'a SesResponse, &'a [u8]),
 }
 
-/// A NACK's code, our id of the PDC if there is one, and the PSN that some codes come with.
-type Refusal = (NackCode, u16, Psn);
+/// A packet with a PDS request header.
+pub(crate) struct DataPacket<'a> {
+    pub request: &'a Request,
+    pub payload: Payload<'a>,
+    /// Its nominal size.
+    pub size: u32,
+}
+
+/// What a NACK says.
+struct Refusal {
+    code: NackCode,
+    /// Our id of the PDC, or 0 if there is none.
+    pdc: u16,
+    /// The PSN that some codes come with.
+    psn: Psn,
+}
+
+impl Refusal {
+    const fn without_pdc(code: NackCode) -> Self {
+        Self { code, pdc: 0, psn: Psn(0) }
+    }
+}
 
 impl Receiver {
     pub fn on_request(
         &mut self,
         arrival: &Arrival,
-        packet: (&Request, Payload, u32),
+        packet: &DataPacket,
         sender: &mut Sender,
         memory: &mut impl Memory,
         cx: &mut Context,
     ) {
-        let request = packet.0;
+        let request = packet.request;
         self.open_return(arrival, &request.ids, sender);
-        let mode = matches!(packet.1, Payload::Request(_)).then_some(request.ordered);
+        let mode = matches!(packet.payload, Payload::Request(_)).then_some(request.ordered);
         let executed =
             self.find_or_open(arrival, request.psn, &request.ids, mode, memory, cx).and_then(|index| {
                 let target = &mut self.targets[index];
@@ -61,7 +83,7 @@ impl Receiver {
                     .map_err(|code| Some(refusal(code, target)))
             });
         if let Err(Some(refusal)) = executed {
-            nack(arrival, refusal, (request.psn, request.retx), &request.ids, cx);
+            nack(arrival, refusal, request.psn, request.retx, &request.ids, cx);
         }
     }
 
@@ -69,7 +91,7 @@ impl Receiver {
     pub fn on_trimmed(&self, arrival: &Arrival, code: NackCode, request: &Request, cx: &mut Context) {
         let id = self.find(request.psn, &request.ids).map_or(0, |index| self.targets[index].pdc.id);
         cx.counters.trim_nacks += 1;
-        nack(arrival, (code, id, Psn(0)), (request.psn, request.retx), &request.ids, cx);
+        nack(arrival, Refusal { code, pdc: id, psn: Psn(0) }, request.psn, request.retx, &request.ids, cx);
     }
 
     pub fn on_control(
@@ -82,7 +104,7 @@ impl Receiver {
     ) {
         self.open_return(arrival, &control.ids, sender);
         let refuse =
-            |refusal, cx: &mut Context| nack(arrival, refusal, (control.psn, control.retx), &control.ids, cx);
+            |refusal, cx: &mut Context| nack(arrival, refusal, control.psn, control.retx, &control.ids, cx);
         let may_open = matches!(control.ctl_type, ControlType::NOOP | ControlType::NEGOTIATION);
         let numbered = may_open || matches!(control.ctl_type, ControlType::CLOSE_CMD | ControlType::ACK_REQ);
         // A sender whose first packets were all trimmed has neither a PDC nor the credit to try again.
@@ -93,7 +115,7 @@ impl Receiver {
                 Ok(false) => {}
                 Err(code) => refuse(refusal(code, &self.targets[index]), cx),
             },
-            Err(Some(refusal)) if numbered || refusal.0 == NackCode::NEW_START_PSN => refuse(refusal, cx),
+            Err(Some(refusal)) if numbered || refusal.code == NackCode::NEW_START_PSN => refuse(refusal, cx),
             Err(_) => {}
         }
     }
@@ -112,7 +134,9 @@ impl Receiver {
         }
         for mut target in self.targets.extract_if(.., |target| target.is_return() && !is_open(target.pdc.id))
         {
-            target.account.iter_mut().for_each(|account| cx.grants.close(account));
+            if let Some(account) = &mut target.account {
+                cx.grants.close(account);
+            }
         }
     }
 
@@ -147,19 +171,23 @@ impl Receiver {
         memory: &mut impl Memory,
         cx: &mut Context,
     ) -> Result<usize, Option<Refusal>> {
-        const FULL: Option<Refusal> = Some((NackCode::NO_PDC_AVAIL, 0, Psn(0)));
+        const FULL: Option<Refusal> = Some(Refusal::without_pdc(NackCode::NO_PDC_AVAIL));
         let (start, ordered) = match (self.find(psn, ids), ordered) {
             (Ok(index), _) => return Ok(index),
             (Err(Miss::Unopened(start)), Some(ordered)) => (start, ordered),
             (Err(miss), _) => {
                 cx.counters.stale += 1;
-                return Err(if let Miss::Refused(code) = miss { Some((code, 0, Psn(0))) } else { None });
+                return Err(if let Miss::Refused(code) = miss {
+                    Some(Refusal::without_pdc(code))
+                } else {
+                    None
+                });
             }
         };
         if cx.config.random_start
             && let Err(chosen) = self.pending.admit(ids.spdcid, start, cx.now, cx.random())
         {
-            return Err(Some((NackCode::NEW_START_PSN, 0, chosen)));
+            return Err(Some(Refusal { code: NackCode::NEW_START_PSN, pdc: 0, psn: chosen }));
         }
         if self.targets.len() >= MAX_PDCS {
             // A live initiator closes an idle PDC itself, so this one's has restarted.
@@ -219,34 +247,33 @@ impl Receiver {
     }
 
     pub fn on_timeout(&mut self, cx: &mut Context) {
-        self.targets.iter_mut().for_each(|target| target.on_timeout(cx));
+        for target in &mut self.targets {
+            target.on_timeout(cx);
+        }
         if cx.closing && self.next_reminder <= cx.now {
             self.next_reminder = cx.now + CLOSE_REMINDER;
             let entropy = (cx.random() % u32::from(cx.config.entropies)) as u16;
-            self.targets.iter_mut().for_each(|target| target.ask_to_close(entropy));
+            for target in &mut self.targets {
+                target.ask_to_close(entropy);
+            }
         }
     }
 }
 
 fn refusal(code: NackCode, target: &TargetPdc) -> Refusal {
-    (code, target.pdc.id, if code == NackCode::ROD_OOO { target.expected() } else { Psn(0) })
+    let psn = if code == NackCode::ROD_OOO { target.expected() } else { Psn(0) };
+    Refusal { code, pdc: target.pdc.id, psn }
 }
 
-fn nack(
-    arrival: &Arrival,
-    (nack_code, spdcid, Psn(payload)): Refusal,
-    (nack_psn, retx): (Psn, bool),
-    ids: &PdcIds,
-    cx: &mut Context,
-) {
+fn nack(arrival: &Arrival, refusal: Refusal, nack_psn: Psn, retx: bool, ids: &PdcIds, cx: &mut Context) {
     let nack = Nack {
         m: arrival.marked,
         retx,
-        nack_code,
+        nack_code: refusal.code,
         nack_psn,
-        spdcid,
+        spdcid: refusal.pdc,
         dpdcid: ids.spdcid,
-        payload,
+        payload: refusal.psn.0,
         ..Nack::default()
     };
     cx.reply(Transmit::control(arrival.peer, arrival.entropy, Pds::Nack(nack), Ses::None));

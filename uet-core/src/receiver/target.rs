@@ -1,30 +1,22 @@
 //! One PDC that a peer opened to us.
 
-use super::Payload;
+use super::execute::{FreshRequest, Outcome};
+use super::stream::Stream;
+use super::{DataPacket, Payload};
 use crate::congestion::{Account, AccountId, SenderShare, to_units};
 use crate::context::Context;
 use crate::pds::{AckState, PSN_RANGE, ReceiveWindow, Seen, TARGET_IDS, Trigger};
 use crate::sender::{PdcInfo, Sender};
-use crate::ses::{Outcome, Outgoing, Reply, Stream, Tokens, TransmitHandle};
+use crate::ses::Reply;
 use crate::wire::{
-    Ack, AckFormat, AckRequest, CcType, Control, ControlType, NackCode, PdcIds, Pds, Psn, Request,
-    ReturnCode, Ses, SesResponse,
+    Ack, AckFormat, AckRequest, CcType, Control, ControlType, NackCode, PdcIds, Pds, Psn, ReturnCode, Ses,
+    SesResponse,
 };
 use crate::{Arrival, Memory, NEVER, Nanos, PeerId, Transmit};
 
 /// The most guaranteed responses that one probe draws again.
 const REPEATED_RESPONSES: usize = 32;
 const SERVICE_TIME_UNIT: Nanos = 128;
-
-impl TransmitHandle for (&mut Sender, PdcInfo) {
-    fn restart(&mut self, tokens: Tokens, cx: &Context) -> bool {
-        self.0.restart(tokens, cx)
-    }
-
-    fn send_back(&mut self, data: Outgoing, cx: &mut Context) -> bool {
-        self.0.send_back(self.1, data, cx)
-    }
-}
 
 pub(super) struct TargetPdc {
     peer: PeerId,
@@ -73,11 +65,12 @@ impl TargetPdc {
     pub fn on_request(
         &mut self,
         arrival: &Arrival,
-        (request, payload, size): (&Request, Payload, u32),
+        packet: &DataPacket,
         sender: &mut Sender,
         memory: &mut impl Memory,
         cx: &mut Context,
     ) -> Result<(), NackCode> {
+        let &DataPacket { request, payload, size } = packet;
         self.acks.delay = sender.ack_delay();
         let psn = request.psn;
         let message = match payload {
@@ -95,8 +88,9 @@ impl TargetPdc {
         }
         let outcome = match payload {
             Payload::Request(segment) => {
-                let at = (psn, psn == self.expected());
-                self.stream.execute(self.peer, at, segment, &mut (sender, self.pdc), memory, cx)
+                let no_hole_before = psn == self.expected();
+                let request = FreshRequest { peer: self.peer, pdc: self.pdc, psn, no_hole_before, segment };
+                self.stream.execute(&request, sender, memory, cx)
             }
             Payload::ReadData(header, data) => {
                 sender.on_read_data(self.pdc.id, header, data, memory, cx);
@@ -293,7 +287,9 @@ impl TargetPdc {
             Pds::Ack(ack),
             response.map_or(Ses::None, Ses::Response),
         );
-        held.iter().for_each(|reply| packet.header.append(reply.data()));
+        if let Some(reply) = &held {
+            packet.header.append(reply.data());
+        }
         packet
     }
 
@@ -315,9 +311,11 @@ impl TargetPdc {
             ..Ack::default()
         };
         // The two layouts share their bytes, so an ACK carries credit only when NSCC is off.
-        match self.account.as_mut().filter(|_| !cx.config.congestion.has_window()) {
-            Some(account) => (ack.cc_type, ack.credit) = (CcType::CREDIT, account.announce()),
-            None => {
+        match &mut self.account {
+            Some(account) if !cx.config.congestion.has_window() => {
+                (ack.cc_type, ack.credit) = (CcType::CREDIT, account.announce())
+            }
+            _ => {
                 // The largest value tells our senders that the ACK is a repeat, and no measure of the path.
                 let held_for = trigger.arrived.map_or(Nanos::MAX, |at| cx.now - at);
                 ack.service_time = (held_for / SERVICE_TIME_UNIT).min(u16::MAX.into()) as u16;
@@ -349,7 +347,10 @@ impl TargetPdc {
             let base = self.acks.take(self.window.cack());
             return Some(self.ack_packet(self.acks.trigger, base, cx));
         }
-        let payload = self.account.as_mut().filter(|_| grant_due)?.announce() << 8;
+        if !grant_due {
+            return None;
+        }
+        let payload = self.account.as_mut()?.announce() << 8;
         cx.counters.grants += 1;
         let ids = PdcIds { spdcid: self.pdc.id, dpdcid: self.pdc.remote_id, ..PdcIds::default() };
         let grant = Control { ctl_type: ControlType::CREDIT, ids, payload, ..Control::default() };

@@ -30,7 +30,8 @@ pub(super) fn trace_loss(peer: PeerId, pdc: u16, psn: Psn, entropy: u16, cause: 
 impl InitiatorPdc {
     pub fn on_ack(
         &mut self,
-        (ack, response): (&Ack, Option<(&SesResponse, &[u8])>),
+        ack: &Ack,
+        response: Option<(&SesResponse, &[u8])>,
         memory: &mut impl crate::Memory,
         outbox: &mut Outbox,
         ccc: &mut Ccc,
@@ -69,7 +70,8 @@ impl InitiatorPdc {
                 }
             }
             AckEffect::Answered { content: Content::Data(fragment), explicit } => {
-                outbox.on_response(fragment, response.filter(|_| explicit), memory, &mut cx.events);
+                let response = if explicit { response } else { None };
+                outbox.on_response(fragment, response, memory, &mut cx.events);
             }
             AckEffect::Answered { .. } => {}
         });
@@ -79,7 +81,9 @@ impl InitiatorPdc {
                 ccc.ack_delay = Tuning::host_ack_delay(ccc.rtt.smoothed());
             }
         }
-        if let Some(sent) = exact.filter(|_| rtt.is_some_and(|rtt| rtt <= ccc.rtt.smoothed())) {
+        if let Some(sent) = exact
+            && rtt.is_some_and(|rtt| rtt <= ccc.rtt.smoothed())
+        {
             ccc.paths.on_answer(sent.entropy);
         }
         if spurious > 0 {
@@ -99,7 +103,9 @@ impl InitiatorPdc {
         } else {
             exact.as_ref().map(Delivered::from)
         };
-        if let Some(probe) = cause.filter(|_| ack.p) {
+        if ack.p
+            && let Some(probe) = cause
+        {
             ccc.paths.on_answer(probe.entropy);
         }
         self.find_losses(&report, cause, ccc, cx);
@@ -129,7 +135,9 @@ impl InitiatorPdc {
                 now,
                 LossEvent { size: sent.size.into(), in_flight, rtt: rtt.smoothed(), trim: None },
             );
-            self.credit.iter_mut().for_each(|credit| credit.on_loss(now, cx.sizes.charge(sent.size), None));
+            if let Some(credit) = &mut self.credit {
+                credit.on_loss(now, cx.sizes.charge(sent.size), None);
+            }
         });
         if any {
             // Not progress as liveness sees it: a path that drops only large packets does this for ever.
@@ -141,9 +149,8 @@ impl InitiatorPdc {
     pub fn on_nack(&mut self, nack: &Nack, ccc: &mut Ccc, cx: &mut Context) -> Option<End> {
         let outstanding =
             self.window.get(nack.nack_psn).filter(|sent| sent.transmissions > 0 && !sent.has_arrived());
-        let Some(&sent) =
-            outstanding.filter(|_| nack.spdcid == 0 || self.remote_id.is_none_or(|id| id == nack.spdcid))
-        else {
+        let is_for_this_pdc = nack.spdcid == 0 || self.remote_id.is_none_or(|id| id == nack.spdcid);
+        let (Some(&sent), true) = (outstanding, is_for_this_pdc) else {
             cx.counters.stale += 1;
             return None;
         };
@@ -164,9 +171,9 @@ impl InitiatorPdc {
                 );
                 ccc.count(sent.entropy, |path| path.trimmed += 1);
                 let trim = Some(if last_hop { Trim::LastHop } else { Trim::Fabric });
-                self.credit
-                    .iter_mut()
-                    .for_each(|credit| credit.on_loss(now, cx.sizes.charge(sent.size), trim));
+                if let Some(credit) = &mut self.credit {
+                    credit.on_loss(now, cx.sizes.charge(sent.size), trim);
+                }
                 if !(last_hop && self.credit.is_some()) {
                     let (in_flight, rtt) = (self.peer_in_flight(), ccc.rtt.smoothed());
                     ccc.cwnd.on_loss(now, LossEvent { size: sent.size.into(), in_flight, rtt, trim });
@@ -229,7 +236,9 @@ impl InitiatorPdc {
 
     fn resend(&mut self, psn: Psn, cx: &Context) -> Option<Sent> {
         let sent = self.window.lose(psn, Cause::Nack)?;
-        self.credit.iter_mut().for_each(|credit| credit.on_loss(cx.now, cx.sizes.charge(sent.size), None));
+        if let Some(credit) = &mut self.credit {
+            credit.on_loss(cx.now, cx.sizes.charge(sent.size), None);
+        }
         Some(sent)
     }
 

@@ -130,7 +130,9 @@ impl InitiatorPdc {
     }
 
     pub fn on_resume(&mut self, now: Nanos) {
-        self.credit.iter_mut().for_each(|credit| credit.on_resume(now, self.window.in_flight()));
+        if let Some(credit) = &mut self.credit {
+            credit.on_resume(now, self.window.in_flight());
+        }
     }
 
     /// The value of `credit_target` for a packet that leaves now.
@@ -161,7 +163,9 @@ impl InitiatorPdc {
     /// Resends all that follows a loss, if the target will have dropped it.
     pub fn rewind(&mut self, cx: &Context) {
         self.window.rewind(|sent| {
-            self.credit.iter_mut().for_each(|it| it.on_loss(cx.now, cx.sizes.charge(sent.size), None))
+            if let Some(credit) = &mut self.credit {
+                credit.on_loss(cx.now, cx.sizes.charge(sent.size), None);
+            }
         });
     }
 
@@ -208,7 +212,9 @@ impl InitiatorPdc {
             );
         };
         cx.counters.count_request(retx);
-        self.credit.iter_mut().for_each(|credit| credit.spend(cx.sizes.charge(sent.size), retx));
+        if let Some(credit) = &mut self.credit {
+            credit.spend(cx.sizes.charge(sent.size), retx);
+        }
         if self.windowed {
             ccc.cwnd.on_transmit(cx.now);
         }

@@ -307,7 +307,7 @@ impl Sender {
         cx: &mut Context,
     ) {
         self.with_pdc(ack.dpdcid, cx, |pdc, outbox, ccc, cx| {
-            pdc.on_ack((ack, response), memory, outbox, ccc, cx)
+            pdc.on_ack(ack, response, memory, outbox, ccc, cx)
         });
     }
 
@@ -381,7 +381,9 @@ impl Sender {
     }
 
     pub fn resize(&mut self, cx: &Context) {
-        self.queues.iter_mut().for_each(|queue| queue.outbox.resize(self.ccc.sizes(cx)));
+        for queue in &mut self.queues {
+            queue.outbox.resize(self.ccc.sizes(cx));
+        }
     }
 
     pub fn limit_payload(&mut self, max_payload: u32, cx: &Context) {
@@ -403,7 +405,9 @@ impl Sender {
     }
 
     pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, cx: &mut Context) {
-        self.queues.iter_mut().for_each(|queue| queue.outbox.cancel(chosen, &mut cx.events));
+        for queue in &mut self.queues {
+            queue.outbox.cancel(chosen, &mut cx.events);
+        }
     }
 
     pub fn fail(&mut self, error: OpError, cx: &mut Context) {

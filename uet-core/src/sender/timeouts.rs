@@ -84,7 +84,7 @@ impl InitiatorPdc {
         let opens_by_credit_request =
             self.remote_id.is_none() && attempt < 12 && self.credit.as_ref().is_some_and(Credit::is_paced);
         self.may_force = self.remote_id.is_none() && !opens_by_credit_request;
-        if let Some((psn, sent)) = oldest.filter(|_| !opens_by_credit_request) {
+        if !opens_by_credit_request && let Some((psn, sent)) = oldest {
             let is_data = matches!(sent.content, Content::Data(_));
             // Some peers answer no probes, and none can before the PDC is established.
             if !is_data || self.remote_id.is_none() || (attempt >= 2 && silence >= cx.tuning.min_timeout) {

@@ -10,19 +10,15 @@ mod outgoing;
 mod regions;
 mod reply;
 mod segment;
-mod stream;
-mod target;
 
 pub(crate) use backlog::Backlog;
 pub(crate) use immediates::Immediates;
-pub(crate) use matcher::{Matcher, Receive};
+pub(crate) use matcher::{Admission, Body, Matcher, MessageKey, Receive};
 pub(crate) use outbox::Outbox;
 pub(crate) use outgoing::{Fragment, LARGE, Outgoing};
-pub(crate) use regions::{Executed, Regions};
-pub(crate) use reply::{Reply, data_header};
+pub(crate) use regions::{Executed, Regions, check_message_address, is_remote_access, read_into_reply};
+pub(crate) use reply::{MAX_IN_ACK, Reply, data_header};
 pub(crate) use segment::Segment;
-pub(crate) use stream::Stream;
-pub(crate) use target::{Outcome, TransmitHandle, take_datagram};
 
 use crate::{Completion, Delivery, Envelope, OpError, OpId, PeerId};
 use rustc_hash::FxHashMap;

@@ -32,12 +32,18 @@ pub(crate) struct Regions {
 }
 
 /// Whether a request is for this endpoint at all.
-pub(crate) fn check_address(header: &SesRequest, config: &Config) -> Result<(), ReturnCode> {
+fn check_address(header: &SesRequest, config: &Config) -> Result<(), ReturnCode> {
     match header {
         _ if header.rel && header.job_id != config.job_id => Err(ReturnCode::BAD_JOB_ID),
         _ if header.pid_on_fep != config.process => Err(ReturnCode::BAD_PID),
         _ => Ok(()),
     }
+}
+
+/// Queues admit only our own job.
+pub(crate) fn check_message_address(header: &SesRequest, config: &Config) -> Result<(), ReturnCode> {
+    check_address(header, config)?;
+    if header.job_id == config.job_id { Ok(()) } else { Err(ReturnCode::PERM_VIOLATION) }
 }
 
 pub(crate) fn is_remote_access(opcode: Opcode) -> bool {
@@ -55,7 +61,7 @@ fn update(memory: &mut impl Memory, span: Span, mut change: impl FnMut(&mut [u8]
 }
 
 /// The response to a read that is short enough to be answered in its ACK.
-pub(super) fn read_into_reply(
+pub(crate) fn read_into_reply(
     header: &SesRequest,
     span: Span,
     memory: &mut impl Memory,

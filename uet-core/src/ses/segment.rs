@@ -25,7 +25,7 @@ impl Segment<'_> {
     }
 
     /// The bytes that a read's packet asks for.
-    pub(super) fn wanted(&self, config: &Config) -> u32 {
+    pub fn wanted(&self, config: &Config) -> u32 {
         let header = self.header;
         let said = if header.som { header.header_data } else { header.payload_length.into() };
         let most = u32::try_from(said)
@@ -36,11 +36,11 @@ impl Segment<'_> {
     }
 
     /// Only a message's first packet has room for it.
-    pub(super) fn header_data(&self) -> Option<u64> {
+    pub fn header_data(&self) -> Option<u64> {
         if self.header.som && self.header.hd { Some(self.header.header_data) } else { None }
     }
 
-    pub(super) fn envelope(&self, peer: PeerId) -> Envelope {
+    pub fn envelope(&self, peer: PeerId) -> Envelope {
         let header = self.header;
         let has_tag = matches!(header.opcode, Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND | Opcode::WRITE);
         let tag = has_tag.then_some(header.match_bits);
@@ -55,7 +55,7 @@ impl Segment<'_> {
     }
 
     /// The sender's name for the message, if it is a deferrable send.
-    pub(super) fn restart_token(&self) -> Option<u32> {
+    pub fn restart_token(&self) -> Option<u32> {
         match self.header.opcode {
             Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND => Some(self.header.initiator_restart_token),
             _ => None,

@@ -83,12 +83,16 @@ impl Credit {
 
     /// A packet was lost, or trimmed at this place.
     pub fn on_loss(&mut self, now: Nanos, charge: u64, trim: Option<Trim>) {
-        self.paced().into_iter().for_each(|it| it.on_loss(now, charge, trim));
+        if let Self::Paced(it) = self {
+            it.on_loss(now, charge, trim);
+        }
     }
 
     /// There is something to send again, after all before it had left.
     pub fn on_resume(&mut self, now: Nanos, in_flight: u64) {
-        self.paced().into_iter().for_each(|it| it.on_resume(now, in_flight));
+        if let Self::Paced(it) = self {
+            it.on_resume(now, in_flight);
+        }
     }
 
     pub fn is_paced(&self) -> bool {

@@ -7,14 +7,14 @@ use crate::{Envelope, OpId, PeerId, RegionId};
 
 /// Names a message for its PDC, whose packets may still arrive after the message has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::ses) struct MessageKey {
+pub(crate) struct MessageKey {
     slot: Slot,
     serial: u64,
 }
 
 /// Where a message's bytes go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::ses) enum Body {
+pub(crate) enum Body {
     /// Into its receive.
     Direct,
     /// Into a buffer from `Memory::stash`, even if its receive is posted midway, and from there in one copy.

@@ -8,7 +8,7 @@ mod posted;
 mod receive;
 mod unexpected;
 
-pub(super) use messages::{Body, MessageKey};
+pub(crate) use messages::{Body, MessageKey};
 pub(crate) use receive::Receive;
 
 use super::{Events, Segment, Tokens};
@@ -26,7 +26,7 @@ const MAX_SCANNED: usize = 16;
 
 /// What became of the first packet to arrive of a message.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Admission {
+pub(crate) enum Admission {
     Admitted(MessageKey, Body),
     Failed(ReturnCode),
     NoRoom,
@@ -197,7 +197,7 @@ impl Matcher {
 /// What arrives from peers.
 impl Matcher {
     /// Gives a datagram to a receive that is waiting. Returns whether there was one.
-    pub(super) fn deliver(
+    pub fn deliver(
         &mut self,
         envelope: Envelope,
         bytes: &[u8],
@@ -216,7 +216,7 @@ impl Matcher {
     }
 
     /// Takes in a new message. The caller then places `segment`, or abandons the message.
-    pub(super) fn admit(
+    pub fn admit(
         &mut self,
         peer: PeerId,
         segment: &Segment,
@@ -285,7 +285,7 @@ impl Matcher {
     }
 
     /// Takes in the second attempt at a deferred message.
-    pub(super) fn readmit(&mut self, envelope: Envelope, tokens: Tokens) -> Admission {
+    pub fn readmit(&mut self, envelope: Envelope, tokens: Tokens) -> Admission {
         let Some(slot) = self.messages.find_restarting(envelope.peer, tokens) else {
             return Admission::Failed(ReturnCode::CANCELLED);
         };
@@ -299,7 +299,7 @@ impl Matcher {
         Admission::Admitted(self.messages.key(slot), Body::Direct)
     }
 
-    pub(super) fn on_first_packet(&mut self, key: MessageKey, data: Option<u64>) {
+    pub fn on_first_packet(&mut self, key: MessageKey, data: Option<u64>) {
         if let Some(slot) = self.messages.slot(key) {
             let message = &mut self.messages.all[slot];
             message.envelope.data = data;
@@ -308,7 +308,7 @@ impl Matcher {
     }
 
     /// Puts a packet's bytes where they belong.
-    pub(super) fn place(
+    pub fn place(
         &mut self,
         key: MessageKey,
         segment: &Segment,
@@ -339,7 +339,7 @@ impl Matcher {
     }
 
     /// Every message before this one is now known, so it may match any receive.
-    pub(super) fn mark_in_order(&mut self, key: MessageKey, memory: &mut impl Memory, events: &mut Events) {
+    pub fn mark_in_order(&mut self, key: MessageKey, memory: &mut impl Memory, events: &mut Events) {
         let Some(slot) = self.messages.slot(key) else { return };
         let message = &mut self.messages.all[slot];
         let (Some(entry), false) = (message.unexpected, message.in_order) else { return };
@@ -352,12 +352,12 @@ impl Matcher {
         self.messages.all[slot].unexpected = Some(self.unexpected.push(slot, envelope, true));
     }
 
-    pub(super) fn is_incomplete(&self, key: MessageKey) -> bool {
+    pub fn is_incomplete(&self, key: MessageKey) -> bool {
         self.messages.slot(key).is_some_and(|slot| self.messages.all[slot].missing > 0)
     }
 
     /// The sender will not finish this message.
-    pub(super) fn abandon(&mut self, key: MessageKey, memory: &mut impl Memory, events: &mut Events) {
+    pub fn abandon(&mut self, key: MessageKey, memory: &mut impl Memory, events: &mut Events) {
         if let Some(slot) = self.messages.slot(key) {
             let peer = self.messages.all[slot].envelope.peer;
             self.end(slot, Err(OpError::Abandoned(peer)), memory, events);
@@ -365,7 +365,7 @@ impl Matcher {
     }
 
     /// The sender has cancelled the deferred message that it gave this token.
-    pub(super) fn abandon_deferred(
+    pub fn abandon_deferred(
         &mut self,
         peer: PeerId,
         token: u32,

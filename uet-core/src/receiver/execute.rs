@@ -1,15 +1,17 @@
 //! Executing one fresh request: finding or opening its message, and placing its bytes.
 
-use super::matcher::{Admission, Body};
-use super::regions::{check_address, is_remote_access, read_into_reply};
-use super::reply::MAX_IN_ACK;
-use super::{Executed, Outgoing, Reply, Segment, Stream, Tokens, data_header};
+use super::stream::Stream;
 use crate::context::Context;
+use crate::sender::{PdcInfo, Sender};
+use crate::ses::{
+    Admission, Body, Executed, MAX_IN_ACK, Outgoing, Reply, Segment, Tokens, check_message_address,
+    data_header, is_remote_access, read_into_reply,
+};
 use crate::wire::{Opcode, Psn, RequestFormat, ReturnCode, SesRequest};
-use crate::{Config, Envelope, Memory, PeerId};
+use crate::{Envelope, Memory, PeerId};
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub(super) enum Outcome {
     /// The default response will do.
     Accepted,
     /// The sender must get this response.
@@ -24,30 +26,31 @@ impl Segment<'_> {
     }
 }
 
-/// What a request may want of our sending half.
-pub(crate) trait TransmitHandle {
-    /// Sends a deferred message again, if it is there.
-    fn restart(&mut self, tokens: Tokens, cx: &Context) -> bool;
-
-    /// Sends data in the return direction of the request's PDC, if there is room.
-    fn send_back(&mut self, data: Outgoing, cx: &mut Context) -> bool;
+/// A request that has passed the duplicate check.
+pub(super) struct FreshRequest<'a> {
+    pub peer: PeerId,
+    pub pdc: PdcInfo,
+    pub psn: Psn,
+    /// Every packet before it has arrived.
+    pub no_hole_before: bool,
+    pub segment: &'a Segment<'a>,
 }
 
 impl Stream {
-    /// `at` is the packet's PSN and whether all before it have arrived.
+    /// `sender` is ours to the same peer, for the requests that draw data: reads and restart requests.
     pub fn execute(
         &mut self,
-        peer: PeerId,
-        (psn, no_hole_before): (Psn, bool),
-        segment: &Segment,
-        handle: &mut impl TransmitHandle,
+        request: &FreshRequest,
+        sender: &mut Sender,
         memory: &mut impl Memory,
         cx: &mut Context,
     ) -> Outcome {
+        let &FreshRequest { peer, psn, no_hole_before, segment, .. } = request;
         let header = segment.header;
         if is_remote_access(header.opcode) {
-            return self.access(peer, (psn, no_hole_before), segment, handle, memory, cx);
+            return self.access(request, sender, memory, cx);
         }
+        // This is how a sender says that it has cancelled a message which we deferred.
         if header.ie
             && header.target_restart_token == 0
             && let Some(token) = segment.restart_token()
@@ -60,7 +63,7 @@ impl Stream {
             Ok(index) => index,
             Err(index) => {
                 let in_order = self.is_in_order(index, header.message_id, no_hole_before);
-                let admission = open(peer, segment, in_order, handle, memory, cx);
+                let admission = open(peer, segment, in_order, sender, memory, cx);
                 if admission == Some(Admission::NoRoom) {
                     return Outcome::NoRoom;
                 }
@@ -90,7 +93,7 @@ impl Stream {
         {
             cx.matcher.on_first_packet(key, segment.header_data());
         }
-        let Some(key) = entry.message.filter(|_| entry.placing) else {
+        let (Some(key), true) = (entry.message, entry.placing) else {
             // Only an error can end an operation on memory with another opcode than its own.
             entry.placing = false;
             return outcome;
@@ -111,18 +114,18 @@ impl Stream {
     /// The same for a write, a read or an atomic.
     fn access(
         &mut self,
-        peer: PeerId,
-        (psn, no_hole_before): (Psn, bool),
-        segment: &Segment,
-        handle: &mut impl TransmitHandle,
+        request: &FreshRequest,
+        sender: &mut Sender,
         memory: &mut impl Memory,
         cx: &mut Context,
     ) -> Outcome {
+        let &FreshRequest { peer, psn, no_hole_before, segment, .. } = request;
         let (header, found) = (segment.header, self.find(psn, segment.header));
         let entry = found.ok().map(|index| &*self.entry(index));
         let (landed, immediate) = entry.map_or((0, None), |it| it.landed);
         let (landed, immediate) = (landed.saturating_add(segment.len), immediate.or(segment.header_data()));
-        let signal = immediate.filter(|_| header.opcode == Opcode::WRITE && landed == header.request_length);
+        let ends_write = header.opcode == Opcode::WRITE && landed == header.request_length;
+        let due_immediate = if ends_write { immediate } else { None };
         let executed = match entry {
             Some(entry) if entry.opcode != header.opcode || entry.len != header.request_length => {
                 Err(ReturnCode::BAD_ADDR)
@@ -130,7 +133,7 @@ impl Stream {
             // The first error was the message's verdict.
             Some(entry) if !entry.placing => Ok(Executed::Nothing),
             _ if header.ie => Err(ReturnCode::INITIATOR_ERROR),
-            _ if signal.is_some() && cx.immediates.unclaimed() >= cx.config.max_unexpected => {
+            _ if due_immediate.is_some() && cx.immediates.unclaimed() >= cx.config.max_unexpected => {
                 return Outcome::NoRoom;
             }
             _ => cx.regions.execute(segment, memory, &cx.config),
@@ -146,7 +149,11 @@ impl Stream {
                 }
             }
             Ok(Executed::Read(span))
-                if handle.send_back(Outgoing::read_data(peer, data_header(header, 0), span), cx) =>
+                if sender.send_back(
+                    request.pdc,
+                    Outgoing::read_data(peer, data_header(header, 0), span),
+                    cx,
+                ) =>
             {
                 Outcome::Accepted
             }
@@ -160,9 +167,9 @@ impl Stream {
         let entry = self.entry(index);
         entry.end = if header.eom { Some(psn) } else { entry.end };
         if entry.message.is_none() {
-            (entry.placing, entry.landed) = (is_good && signal.is_none(), (landed, immediate));
+            (entry.placing, entry.landed) = (is_good && due_immediate.is_none(), (landed, immediate));
         }
-        if let Some(immediate) = signal.filter(|_| is_good) {
+        if is_good && let Some(immediate) = due_immediate {
             cx.immediates.land(Envelope { data: Some(immediate), ..segment.envelope(peer) }, &mut cx.events);
         }
         outcome
@@ -203,7 +210,7 @@ fn open(
     peer: PeerId,
     segment: &Segment,
     in_order: bool,
-    handle: &mut impl TransmitHandle,
+    sender: &mut Sender,
     memory: &mut impl Memory,
     cx: &mut Context,
 ) -> Option<Admission> {
@@ -223,7 +230,7 @@ fn open(
         _ if is_failed(header) => Admission::Failed(ReturnCode::INITIATOR_ERROR),
         Opcode::NO_OP => return None,
         Opcode::DEFERRABLE_RTR
-            if theirs != 0 && handle.restart(Tokens { sender: ours, receiver: theirs }, cx) =>
+            if theirs != 0 && sender.restart(Tokens { sender: ours, receiver: theirs }, cx) =>
         {
             return None;
         }
@@ -237,21 +244,4 @@ fn open(
         }
         _ => Admission::Failed(ReturnCode::UNSUPPORTED_OP),
     })
-}
-
-/// Queues admit only our own job.
-fn check_message_address(header: &SesRequest, config: &Config) -> Result<(), ReturnCode> {
-    check_address(header, config)?;
-    if header.job_id == config.job_id { Ok(()) } else { Err(ReturnCode::PERM_VIOLATION) }
-}
-
-pub(crate) fn take_datagram(peer: PeerId, segment: &Segment, memory: &mut impl Memory, cx: &mut Context) {
-    let header = segment.header;
-    if header.opcode != Opcode::DATAGRAM_SEND || header.request_length != segment.len || is_failed(header) {
-        cx.counters.malformed += 1;
-    } else if check_message_address(header, &cx.config).is_err()
-        || !cx.matcher.deliver(segment.envelope(peer), segment.bytes, memory, &mut cx.events)
-    {
-        cx.counters.refused += 1;
-    }
 }

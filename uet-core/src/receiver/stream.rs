@@ -1,6 +1,6 @@
 //! The messages arriving on one PDC, in the order they were sent.
 
-use super::matcher::MessageKey;
+use crate::ses::MessageKey;
 use crate::wire::{Opcode, Psn, SesRequest};
 use std::collections::VecDeque;
 
@@ -23,7 +23,7 @@ pub(super) struct Entry {
 }
 
 #[derive(Default)]
-pub(crate) struct Stream {
+pub(super) struct Stream {
     entries: VecDeque<Entry>,
     /// How many entries at the front have no unseen message before them.
     in_order: usize,
@@ -34,7 +34,7 @@ pub(crate) struct Stream {
 
 impl Stream {
     /// The index of the packet's message, or else where it belongs.
-    pub(super) fn find(&self, psn: Psn, header: &SesRequest) -> Result<usize, usize> {
+    pub fn find(&self, psn: Psn, header: &SesRequest) -> Result<usize, usize> {
         let after = match self.entries.back() {
             Some(last) if psn.since(last.psn) > 0 => self.entries.len(),
             _ => self.entries.partition_point(|entry| entry.psn.since(psn) < 0),
@@ -52,11 +52,11 @@ impl Stream {
     }
 
     /// Whether a new message at `index` has no unseen one before it.
-    pub(super) fn is_in_order(&self, index: usize, id: u16, no_hole_before: bool) -> bool {
+    pub fn is_in_order(&self, index: usize, id: u16, no_hole_before: bool) -> bool {
         index < self.in_order || (index == self.in_order && (id == self.next_id || no_hole_before))
     }
 
-    pub(super) fn insert(&mut self, index: usize, psn: Psn, header: &SesRequest, in_order: bool) {
+    pub fn insert(&mut self, index: usize, psn: Psn, header: &SesRequest, in_order: bool) {
         let id = header.message_id;
         self.entries.reserve_exact(usize::from(self.entries.capacity() == 0));
         self.entries.insert(
@@ -78,12 +78,12 @@ impl Stream {
         }
     }
 
-    pub(super) fn entry(&mut self, index: usize) -> &mut Entry {
+    pub fn entry(&mut self, index: usize) -> &mut Entry {
         &mut self.entries[index]
     }
 
     /// The next entry that is now in order, given that all packets up to `complete` are here.
-    pub(super) fn next_in_order(&mut self, complete: Psn) -> Option<&Entry> {
+    pub fn next_in_order(&mut self, complete: Psn) -> Option<&Entry> {
         let entry = self
             .entries
             .get(self.in_order)
@@ -94,7 +94,7 @@ impl Stream {
     }
 
     /// Removes the oldest entry if no more of its packets can come.
-    pub(super) fn pop_finished(&mut self, complete: Psn) -> Option<Entry> {
+    pub fn pop_finished(&mut self, complete: Psn) -> Option<Entry> {
         let end = self.entries.front()?.end.or_else(|| Some(self.entries.get(1)?.psn))?;
         if self.in_order == 0 || end.since(complete) > 0 {
             return None;
@@ -104,7 +104,7 @@ impl Stream {
     }
 
     /// Each remaining entry, with whether it was in order.
-    pub(super) fn into_entries(self) -> impl Iterator<Item = (Entry, bool)> {
+    pub fn into_entries(self) -> impl Iterator<Item = (Entry, bool)> {
         self.entries.into_iter().enumerate().map(move |(index, entry)| (entry, index < self.in_order))
     }
 }
