@@ -1,8 +1,25 @@
 //! Settings, and reading them from the environment.
 
-use crate::{Backend, Congestion, DpdkConfig, Dscp, Error, Impairment, Result, launcher};
+use crate::impairment::Impairment;
+use crate::launcher;
 use std::path::PathBuf;
 use std::time::Duration;
+use uet_core::Congestion;
+use uet_core::link::Dscp;
+use uet_core::policy::{ControllerFactory, SelectorFactory};
+use uet_dpdk::Settings as DpdkConfig;
+use uet_driver::{Error, Options, Result};
+
+/// What carries the packets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// The kernel's sockets.
+    #[default]
+    Udp,
+    /// Ports driven by DPDK. It needs the cargo feature `dpdk`.
+    Dpdk,
+}
 
 /// The settings of an [`Endpoint`](crate::Endpoint) or a [`Communicator`](crate::Communicator).
 /// Start from [`Config::default`] or [`Config::from_env`], and assign to the fields.
@@ -32,7 +49,7 @@ pub struct Config {
     pub port: u16,
     /// `UET_ENTROPIES`: how many source ports, and so paths, to spray over.
     pub entropies: u16,
-    /// `UET_TIMEOUT`: how long one operation may take.
+    /// `UET_TIMEOUT`: how long one operation may take. `none`, or [`Duration::MAX`], is for ever.
     pub timeout: Duration,
     /// `UET_TIMEOUT` too: how long to wait for all ranks to start.
     pub startup_timeout: Duration,
@@ -60,6 +77,15 @@ pub struct Config {
     pub job_id: u32,
     /// The process that an `Endpoint` is in that job, below 4,096.
     pub process: u16,
+    /// `UET_ACCEPT_PEERS`: let unknown endpoints [connect](crate::Endpoint::connect) to an `Endpoint`.
+    pub accept_peers: bool,
+    /// `UET_PROGRESS_THREAD`: give an `Endpoint` a thread that answers its peers between the program's calls. Without
+    /// it the program must [poll](crate::Endpoint::poll) often, or its peers take it for dead. A group always has one.
+    pub progress_thread: bool,
+    /// Makes a congestion controller of the program's own for each peer, in place of NSCC.
+    pub controller: Option<ControllerFactory>,
+    /// Makes a path selector of the program's own for each peer.
+    pub selector: Option<SelectorFactory>,
 }
 
 impl Default for Config {
@@ -90,6 +116,10 @@ impl Default for Config {
             key_file: None,
             job_id: 1,
             process: 0,
+            accept_peers: false,
+            progress_thread: true,
+            controller: None,
+            selector: None,
         }
     }
 }
@@ -112,7 +142,8 @@ impl Config {
     pub fn check_variable(name: &str, value: &str) -> Result<()> {
         let is_known = std::cell::Cell::new(false);
         Self::from_variables(|wanted| {
-            (wanted == name).then(|| is_known.set(true)).map(|()| value.to_owned())
+            is_known.set(is_known.get() || wanted == name);
+            (wanted == name).then(|| value.to_owned())
         })?;
         if is_known.get() {
             Ok(())
@@ -125,7 +156,7 @@ impl Config {
     pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let mut config = Self::default();
         let lookup = |name: &str| lookup(name).filter(|text| !text.trim().is_empty());
-        let [rank, size] = launcher::place(&lookup);
+        let [rank, size] = launcher::rank_variables(&lookup);
         let read = |name: &str, apply: &mut dyn FnMut(&str) -> Parsed<()>| match lookup(name) {
             Some(text) => {
                 apply(text.trim()).map_err(|remedy| Error::invalid(format!("{name}={text}: {remedy}")))
@@ -138,7 +169,11 @@ impl Config {
         read("MASTER_PORT", &mut |text| whole(text, 1..=65_535).map(|it| config.master_port = Some(it)))?;
         read("UET_JOB", &mut |text| owned(text).map(|it| config.job = Some(it)))?;
         read("UET_PRECISE", &mut |text| whole(text, 0..=1).map(|it| config.precise = it == 1))?;
-        launcher::complete(&mut config, &lookup);
+        let master = launcher::master(&lookup);
+        config.master_is_store = master.is_store;
+        config.master_port = config.master_port.or(master.port());
+        config.master_addr = config.master_addr.or(master.host);
+        config.job = config.job.or(master.job);
         read("GLOO_SOCKET_IFNAME", &mut |text| {
             owned(text).map(|it| config.interface = Some(format!("={it}")))
         })?;
@@ -148,6 +183,10 @@ impl Config {
         read("UET_PORT", &mut |text| whole(text, 0..=65_534).map(|it| config.port = it))?;
         read("UET_ENTROPIES", &mut |text| whole(text, 1..=4096).map(|it| config.entropies = it))?;
         read("UET_TIMEOUT", &mut |text| {
+            if text.eq_ignore_ascii_case("none") {
+                config.timeout = Duration::MAX;
+                return Ok(());
+            }
             seconds(text).map(|it| (config.timeout, config.startup_timeout) = (it, it))
         })?;
         read("UET_PEER_TIMEOUT", &mut |text| seconds(text).map(|it| config.peer_timeout = it))?;
@@ -164,7 +203,8 @@ impl Config {
         read("UET_ENGINES", &mut |text| whole(text, ENGINES).map(|it| config.engines = it))?;
         let dpdk = &mut config.dpdk;
         read("UET_DPDK_ARGS", &mut |text| {
-            text.split_whitespace().try_for_each(|word| owned(word).map(|it| dpdk.args.push(it)))
+            dpdk.args.extend(text.split_whitespace().map(str::to_owned));
+            Ok(())
         })?;
         read("UET_DPDK_ADDR", &mut |text| list(text).map(|it| dpdk.addresses = it))?;
         read("UET_DPDK_GATEWAY", &mut |text| list(text).map(|it| dpdk.gateways = it))?;
@@ -175,14 +215,31 @@ impl Config {
             one_of(text, [("udp", false), ("ip", true)]).map(|it| dpdk.native = it)
         })?;
         read("UET_KEY_FILE", &mut |text| owned(text).map(|it| config.key_file = Some(it.into())))?;
-
+        read("UET_ACCEPT_PEERS", &mut |text| whole(text, 0..=1).map(|it| config.accept_peers = it == 1))?;
+        read("UET_PROGRESS_THREAD", &mut |text| {
+            whole(text, 0..=1).map(|it| config.progress_thread = it == 1)
+        })?;
         Ok(config)
+    }
+
+    pub(crate) fn operation_timeout(&self) -> Option<Duration> {
+        (self.timeout != Duration::MAX).then_some(self.timeout)
+    }
+
+    /// Gives a driver the settings that endpoints and ranks have in common.
+    pub(crate) fn apply(&self, options: &mut Options) {
+        options.dscp = self.dscp;
+        options.protocol.initiator = self.rank.unwrap_or(0);
+        options.protocol.congestion = self.congestion;
+        options.protocol.peer_timeout = self.peer_timeout.as_nanos() as u64;
+        options.protocol.controller = self.controller.clone();
+        options.protocol.selector = self.selector.clone();
     }
 
     /// Checks what may have been assigned rather than parsed.
     pub(crate) fn check(&self) -> Result<()> {
         let times = [
-            ("timeout", self.timeout),
+            ("timeout", self.operation_timeout().unwrap_or(Duration::from_secs(1))),
             ("startup_timeout", self.startup_timeout),
             ("peer_timeout", self.peer_timeout),
         ];
@@ -292,5 +349,42 @@ mod tests {
                 "{message}"
             );
         }
+    }
+
+    fn read(variables: &str) -> Config {
+        let pairs = || variables.split(' ').filter_map(|pair| pair.split_once('='));
+        Config::from_variables(|name| pairs().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned()))
+            .unwrap()
+    }
+
+    const SRUN: &str = "SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=8 SLURM_STEP_NODELIST=gpu-a[07-09,11],x SLURM_JOB_ID=5 SLURM_STEP_ID=0";
+
+    #[test]
+    fn srun_needs_no_settings_and_each_step_has_its_own_port() {
+        let config = read(SRUN);
+        assert_eq!(
+            (config.rank, config.world_size, config.master_addr.as_deref()),
+            (Some(3), Some(8), Some("gpu-a07"))
+        );
+        assert_ne!(config.master_port, read(&format!("SLURM_STEP_ID=1 {SRUN}")).master_port);
+        assert_eq!(read(&format!("PMI_RANK=3 PMI_SIZE=8 {SRUN}")).master_addr.as_deref(), Some("gpu-a07"));
+        assert_eq!(read(&format!("MASTER_ADDR=other {SRUN}")).master_addr.as_deref(), Some("other"));
+    }
+
+    #[test]
+    fn a_batch_script_is_no_rank() {
+        assert_eq!(read("SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_JOB_ID=5").rank, None);
+    }
+
+    #[test]
+    fn the_inner_launcher_gives_both_rank_and_size() {
+        let mpirun = read(&format!(
+            "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=1 {SRUN}"
+        ));
+        assert_eq!((mpirun.rank, mpirun.world_size, mpirun.master_addr), (Some(1), Some(2), None));
+        let torchrun = read(&format!("RANK=0 WORLD_SIZE=4 TORCHELASTIC_USE_AGENT_STORE=True {SRUN}"));
+        assert_eq!((torchrun.world_size, torchrun.master_is_store), (Some(4), true));
+        assert_eq!(read(&format!("RANK=0 {SRUN}")).world_size, None);
+        assert_eq!(read("PMI_RANK=1 PMI_SIZE=2 MPI_LOCALNRANKS=2").master_addr.as_deref(), Some("127.0.0.1"));
     }
 }

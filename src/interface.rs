@@ -1,8 +1,9 @@
 //! Choosing an interface by NCCL's syntax, plus CIDR.
 
-use crate::{Config, Error, ErrorKind, Result};
+use crate::config::Config;
 use std::net::{IpAddr, Ipv4Addr};
 use uet_core::link::MAX_PLANES;
+use uet_driver::{Error, ErrorKind, Result};
 use uet_udp::Interface;
 
 /// Bridges of containers and virtual machines, which often have one address on every host.
@@ -29,20 +30,20 @@ pub(crate) fn choose(config: &Config, route: Option<IpAddr>) -> Result<Vec<IpAdd
 fn choose_among(all: &[Interface], pattern: &str, route: IpAddr) -> Result<IpAddr> {
     let best = matches(all, ("UET_IFNAME", pattern), route)?
         .into_iter()
-        .min_by_key(|(rank, it)| (*rank, it.ip.is_ipv4() != route.is_ipv4()));
+        .min_by_key(|(preference, it)| (*preference, it.ip.is_ipv4() != route.is_ipv4()));
     Ok(best.map_or(route, |(_, it)| it.ip))
 }
 
 /// In the order of the pattern's items and then of the addresses, which hosts are likelier to share than names.
 fn planes_among(all: &[Interface], pattern: &str, route: IpAddr) -> Result<Vec<IpAddr>> {
     let mut found = matches(all, ("UET_PLANES", pattern), route)?;
-    if found.iter().any(|(rank, _)| !rank.0) {
-        found.retain(|(rank, _)| !rank.0);
+    if found.iter().any(|(preference, _)| !preference.0) {
+        found.retain(|(preference, _)| !preference.0);
     }
     if found.iter().any(|(_, it)| it.ip.is_ipv4() == route.is_ipv4()) {
         found.retain(|(_, it)| it.ip.is_ipv4() == route.is_ipv4());
     }
-    found.sort_by_key(|(rank, it)| (if pattern.starts_with('^') { 0 } else { rank.1 }, it.ip));
+    found.sort_by_key(|(preference, it)| (if pattern.starts_with('^') { 0 } else { preference.1 }, it.ip));
     let mut names = std::collections::HashSet::new();
     let planes: Vec<_> =
         found.into_iter().filter(|(_, it)| names.insert(&it.name)).map(|(_, it)| it.ip).collect();
@@ -56,13 +57,13 @@ fn planes_among(all: &[Interface], pattern: &str, route: IpAddr) -> Result<Vec<I
 }
 
 /// Whether a match is a last resort, and its place among the others.
-type Rank = (bool, usize);
+type Preference = (bool, usize);
 
 fn matches<'a>(
     all: &'a [Interface],
     (setting, pattern): (&str, &str),
     route: IpAddr,
-) -> Result<Vec<(Rank, &'a Interface)>> {
+) -> Result<Vec<(Preference, &'a Interface)>> {
     let is_bridge = |it: &Interface| BRIDGES.iter().any(|prefix| it.name.starts_with(prefix));
     let (excluding, list) = pattern.strip_prefix('^').map_or((false, pattern), |rest| (true, rest));
     let (exact, list) = list.strip_prefix('=').map_or((false, list), |rest| (true, rest));

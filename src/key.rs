@@ -1,9 +1,9 @@
 //! Reading `UET_KEY_FILE`.
 
-use crate::{Error, ErrorKind, Result};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use uet_driver::{Error, ErrorKind, Result};
 use uet_tss::Secret;
 
 pub(crate) fn read(path: &Path) -> Result<Secret> {

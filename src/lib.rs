@@ -12,48 +12,59 @@
 //! # Ok::<(), uet::Error>(())
 //! ```
 //!
-//! An [`Endpoint`] sends and receives messages without a group, and reads and writes its peers' memory.
+//! An [`Endpoint`] sends and receives messages without a group, and reads and writes its peers' memory. A runtime
+//! with its own loop [posts](Endpoint::post) operations on its own memory, and [polls](Endpoint::poll) one queue.
 //!
 //! Blocking calls borrow their buffers and drive the network themselves. Asynchronous calls own
 //! theirs, start at once and work under any executor. Between calls a background thread keeps
 //! answering peers, and sleeps when there is nothing to do.
 
+mod bootstrap;
+mod candidate;
 mod communicator;
 mod config;
 mod endpoint;
 mod engine;
-mod error;
+mod failed;
+#[cfg(fuzzing)]
+mod fuzzing;
+mod impairment;
 mod interface;
 mod key;
 mod launcher;
-#[allow(unsafe_code, reason = "the engine reaches its callers' buffers through raw pointers")]
-mod lending;
 mod links;
+mod offload;
 mod pending;
 mod progress;
-mod rendezvous;
+mod request;
 mod runtime;
 mod status;
 
-pub use communicator::{Collective, Communicator, Reduction};
-pub use config::Config;
+pub use bytes::Bytes;
+pub use candidate::Candidate;
+pub use communicator::{Collective, Communicator, InFlight, RawCalls, Reduction};
+pub use config::{Backend, Config};
 pub use endpoint::{Endpoint, Region};
-pub use error::{Error, ErrorKind, Failed, Result};
-pub use half::{bf16, f16};
-pub use lending::InFlight;
-pub use links::{Backend, Impairment, open_link};
-pub use pending::{
-    Immediate, Pending, PendingFetch, PendingImmediate, PendingInto, PendingMessage, PendingRecv, Received,
-};
-pub use rendezvous::Candidate;
+pub use failed::Failed;
 #[cfg(fuzzing)]
-pub use rendezvous::fuzzing::fuzz_rendezvous;
-pub use status::{PathReport, PeerStatus, Status, Waiting};
+pub use fuzzing::fuzz_rendezvous;
+pub use half::{bf16, f16};
+pub use impairment::Impairment;
+pub use links::open_link;
+pub use pending::{
+    Immediate, Pending, PendingFetch, PendingImmediate, PendingInto, PendingMessage, PendingOperation,
+    PendingRecv, Received,
+};
+pub use status::{PeerStatus, Status, Waiting};
 pub use uet_collective::Element;
 pub use uet_core::link::{Address, Dscp};
 pub use uet_core::wire::ReturnCode;
 pub use uet_core::{
     Access, AtomicOp, Congestion, Counters, DType, Delivery, Envelope, Matching, PathCounters, PeerId,
-    ReduceOp, Remote, Target,
+    Placement, ReduceOp, Remote, Target, link, policy,
 };
 pub use uet_dpdk::{Settings as DpdkConfig, Subnet};
+pub use uet_driver::{
+    Buffer, Completion, CompletionKind, Error, ErrorKind, MAX_PIECES, Operation, OperationId, PathReport,
+    ProbePlan, Result, UserBuffer,
+};

@@ -2,14 +2,20 @@
 
 use crate::engine::Engine;
 use crate::progress::Progress;
-use crate::{Error, ErrorKind, Result};
+use crate::status::{PeerStatus, Status};
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use uet_core::Counters;
+use uet_driver::{Error, ErrorKind, Result};
+
+/// Peers whose counters are copied each time that a status takes the lock, so that it never holds it for long.
+const PEERS_PER_LOCK: usize = 16;
 
 /// An engine, and the process that it belongs to.
 pub(crate) struct Shared {
     progress: Progress<Engine>,
     process: u32,
+    pub has_thread: bool,
 }
 
 impl Shared {
@@ -32,17 +38,23 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    pub fn start(engine: Engine) -> Result<Self> {
-        let bell = engine.doorbell();
-        let shared =
-            Arc::new(Shared { progress: Progress::new(engine, bell), process: uet_udp::process_id() });
+    pub fn start(engine: Engine, has_thread: bool) -> Result<Self> {
+        let link = engine.driver().link().doorbell();
+        let shared = Arc::new(Shared {
+            progress: Progress::new(engine, link),
+            process: uet_udp::process_id(),
+            has_thread,
+        });
+        if !has_thread {
+            return Ok(Self { shared, thread: None });
+        }
         let served = shared.clone();
-        let thread =
-            std::thread::Builder::new().name("uet-progress".into()).spawn(move || served.progress.serve());
-        let thread = thread.map_err(|error| {
-            Error::new(ErrorKind::System, format!("cannot start the progress thread: {error}"))
-        })?;
-        Ok(Self { shared, thread: Some(thread) })
+        match std::thread::Builder::new().name("uet-progress".into()).spawn(move || served.progress.serve()) {
+            Ok(thread) => Ok(Self { shared, thread: Some(thread) }),
+            Err(error) => {
+                Err(Error::new(ErrorKind::System, format!("cannot start the progress thread: {error}")))
+            }
+        }
     }
 
     /// Uses the engine in a way that gives it no new work.
@@ -53,16 +65,52 @@ impl Runtime {
     pub fn change<R>(&self, change: impl FnOnce(&mut Engine) -> R) -> Result<R> {
         Ok(self.shared.progress()?.change(change))
     }
+
+    /// They are all 0 in a forked child.
+    pub fn counters(&self) -> Counters {
+        self.inspect(|engine| engine.driver().protocol().counters()).unwrap_or_default()
+    }
+
+    pub fn status(&self, rank: Option<u32>) -> Result<Status> {
+        let mut ids: Vec<_> = self.inspect(|engine| engine.driver().protocol().peer_ids().collect())?;
+        ids.sort_by_key(|peer| peer.0);
+        let (mut peers, mut rest) = (Vec::new(), &ids[..]);
+        loop {
+            let batch;
+            (batch, rest) = rest.split_at(rest.len().min(PEERS_PER_LOCK));
+            let status = self.inspect(|engine| {
+                let (driver, protocol) = (engine.driver(), engine.driver().protocol());
+                for &peer in batch {
+                    if let Some((report, address)) = protocol.peer_report(peer).zip(driver.peer_address(peer))
+                    {
+                        peers.push(PeerStatus::new(report, address));
+                    }
+                }
+                // The totals are taken with the last batch, so with few peers all is of one moment.
+                rest.is_empty().then(|| Status {
+                    rank,
+                    address: driver.address(),
+                    payload: protocol.config().payload_size as usize,
+                    counters: protocol.counters(),
+                    peers: std::mem::take(&mut peers),
+                    waiting: engine.waiting(),
+                })
+            })?;
+            if let Some(status) = status {
+                return Ok(status);
+            }
+        }
+    }
 }
 
 impl Drop for Runtime {
     fn drop(&mut self) {
         let Ok(progress) = self.shared.progress() else { return std::mem::forget(self.thread.take()) };
-        progress.block_on(Engine::close, |engine, ()| engine.may_leave().then_some(()));
+        progress.block_on(Engine::close, |engine, ()| engine.is_closed().then_some(()));
         progress.stop();
         // A waker that owns the last handle drops it on the progress thread, which cannot wait for itself.
-        if let Some(thread) =
-            self.thread.take().filter(|thread| thread.thread().id() != std::thread::current().id())
+        if let Some(thread) = self.thread.take()
+            && thread.thread().id() != std::thread::current().id()
         {
             let _ = thread.join();
         }

@@ -1,9 +1,10 @@
 //! What a rank or an endpoint has done and is waiting for.
 
-use crate::{Address, Counters, PathCounters};
 use serde_json::{Map, Value, json};
 use std::fmt::Write;
 use std::time::Duration;
+use uet_core::link::Address;
+use uet_core::{Counters, PathCounters};
 
 /// A snapshot. Ranks are those of the whole job, whose counters its subgroups share; an
 /// [`Endpoint`](crate::Endpoint)'s peers appear by their ids.
@@ -24,7 +25,7 @@ pub struct Status {
     pub waiting: Vec<Waiting>,
 }
 
-/// The way to one peer.
+/// The paths to one peer.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PeerStatus {
@@ -56,22 +57,6 @@ pub struct Waiting {
     pub ranks: Vec<u32>,
 }
 
-/// What probes found out about the way to a rank and back.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct PathReport {
-    /// The rank, in the whole job.
-    pub rank: u32,
-    /// Short probes sent, over all source ports in turn.
-    pub sent: u32,
-    /// Those of them that were answered.
-    pub answered: u32,
-    /// The longest UDP payload that was seen to get there, of a few that are tried.
-    pub longest_datagram: usize,
-    /// The quickest answer.
-    pub least_rtt: Option<Duration>,
-}
-
 fn named(path: &PathCounters) -> [(&'static str, u64); 4] {
     [("sent", path.sent), ("lost", path.lost), ("trimmed", path.trimmed), ("marked", path.marked)]
 }
@@ -80,7 +65,7 @@ fn object(pairs: impl IntoIterator<Item = (&'static str, u64)>) -> Value {
     pairs.into_iter().map(|(name, count)| (name.to_owned(), count.into())).collect::<Map<_, _>>().into()
 }
 
-/// Those on which every path has lost its latest packet, and too many for chance.
+/// The planes on which every path has lost its latest packet, and too many for chance.
 pub(crate) fn dead_planes(paths: &[PathCounters], address: &Address) -> impl Iterator<Item = usize> {
     let count = address.planes().len();
     (0..count).filter(move |&plane| {
@@ -97,7 +82,7 @@ pub(crate) fn dead_planes(paths: &[PathCounters], address: &Address) -> impl Ite
 }
 
 impl PeerStatus {
-    pub(crate) fn new(report: &uet_core::PeerReport, address: Address) -> Self {
+    pub(crate) fn new(report: uet_core::PeerReport, address: Address) -> Self {
         let mut total = PathCounters::default();
         for path in &report.paths {
             total.sent += path.sent;
@@ -113,7 +98,7 @@ impl PeerStatus {
             window: report.window,
             total,
             dead_planes: dead_planes(&report.paths, &address).collect(),
-            paths: report.paths.to_vec(),
+            paths: report.paths,
         }
     }
 }
@@ -157,7 +142,9 @@ impl Status {
                 "# TYPE uet_{name} {}",
                 if name.ends_with("_total") { "counter" } else { "gauge" }
             );
-            samples.for_each(|(labels, value)| _ = writeln!(text, "uet_{name}{{{us}{labels}}} {value}"));
+            for (labels, value) in samples {
+                let _ = writeln!(text, "uet_{name}{{{us}{labels}}} {value}");
+            }
         };
         let peers = || self.peers.iter().map(|peer| (format!(",peer=\"{}\"", peer.rank), peer));
         for (name, count) in self.counters.named() {

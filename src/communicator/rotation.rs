@@ -1,43 +1,54 @@
-//! Changing a running group's key.
+//! Changing a running job's key.
 
-use super::Communicator;
-use crate::{Error, ErrorKind, Result, key};
+use super::collective::Collective;
+use super::rank::Rank;
+use crate::key;
 use std::path::Path;
-use uet_tss::{Domain, Secret};
+use uet_collective::Kind;
+use uet_driver::{Error, ErrorKind, Result};
+use uet_tss::Domain;
 
-const SALT: usize = 32;
+const SALT_BYTES: usize = 32;
+const PROOF_BYTES: usize = 32;
 
-impl Communicator {
-    /// A collective that moves an encrypted job to a new key, made of this file and fresh bits from every
-    /// rank. Other calls go on meanwhile. Unless all ranks can read the same contents, the old key stays.
-    pub fn rotate_key(&self, key_file: impl AsRef<Path>) -> Result<()> {
-        if !self.runtime.inspect(|engine| engine.may_rotate_key(self.id))? {
-            self.skip_call();
-            return Err(Error::invalid("only a whole job that started with UET_KEY_FILE can change its key"));
-        }
-        self.rotate(&key::read(key_file.as_ref()))
+pub(super) fn rotate_key(rank: &Rank, key_file: &Path) -> Result<()> {
+    // Subgroups share the job's key.
+    let first = rank.first();
+    if !first.change(|groups, driver, _| groups.world() == first.group && driver.domain_mut().is_some())? {
+        rank.skip_call();
+        return Err(Error::invalid("only a whole job that started with UET_KEY_FILE can change its key"));
     }
-
-    fn rotate(&self, secret: &Result<Secret>) -> Result<()> {
-        let mut salts = vec![0; SALT * self.size as usize];
-        self.allgather_into(&key::random::<SALT>()?, &mut salts)?;
-        let proof = secret.as_ref().map_or(vec![0; 32], |secret| secret.prove("rotation", &salts));
-        let mut proofs = vec![0; proof.len() * self.size as usize];
-        self.allgather_into(&proof, &mut proofs)?;
-        let key = secret.clone()?.domain_key(&salts);
-        if let Some(rank) = proofs.chunks(proof.len()).position(|theirs| theirs != proof) {
-            let message = format!(
-                "rank {rank} has another new key than rank {}, or none: copy one file to every host",
-                self.rank
-            );
-            return Err(Error::new(ErrorKind::Mismatch, message));
-        }
-        let steps: [&dyn Fn(&mut Domain); 3] =
-            [&|domain| domain.install(key.clone()), &Domain::switch, &Domain::retire];
-        for step in steps {
-            self.runtime.inspect(|engine| engine.domain().map(step))?;
-            self.barrier()?;
-        }
-        self.helpers.iter().try_for_each(|engine| engine.rotate(secret))
+    // A rank that cannot read the file still takes part, so that the others learn of it.
+    let secret = key::read(key_file);
+    let salts = gather(rank, &key::random::<SALT_BYTES>()?)?;
+    let proof = secret.as_ref().map_or(vec![0; PROOF_BYTES], |secret| secret.prove("rotation", &salts));
+    let proofs = gather(rank, &proof)?;
+    let secret = secret?;
+    if let Some(other) = proofs.chunks(proof.len()).position(|theirs| theirs != proof) {
+        let message = format!(
+            "rank {other} has another new key than rank {}, or none: copy one file to every host",
+            rank.rank
+        );
+        return Err(Error::new(ErrorKind::Mismatch, message).with_rank(other as u32));
     }
+    // A rank has the same TSS identity on all its engines, so each needs a key of its own.
+    on_all_ranks(rank, |domain, engine| {
+        domain.install(secret.domain_key(&[&salts[..], &[engine]].concat()))
+    })?;
+    on_all_ranks(rank, |domain, _| domain.switch())?;
+    on_all_ranks(rank, |domain, _| domain.retire())
+}
+
+fn gather(rank: &Rank, own: &[u8]) -> Result<Vec<u8>> {
+    let mut all = vec![0; own.len() * rank.size as usize];
+    rank.run(Collective::AllGather, Some(own), &mut all)?;
+    Ok(all)
+}
+
+/// Takes a step on each engine, and waits until every rank has.
+fn on_all_ranks(rank: &Rank, step: impl Fn(&mut Domain, u8)) -> Result<()> {
+    for (member, engine) in rank.members.iter().zip(0..) {
+        member.change(|_, driver, _| driver.domain_mut().map(|domain| step(domain, engine)))?;
+    }
+    rank.run_without_data(Kind::Barrier)
 }

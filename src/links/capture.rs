@@ -1,6 +1,6 @@
 //! Writing what a link sends and receives to a pcap file, with made-up IP and UDP headers.
 
-use crate::{Error, ErrorKind, Result};
+use super::wrapper::pass_through;
 use etherparse::{IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder};
 use pcap_file::DataLink;
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
@@ -10,6 +10,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use uet_core::link::{Flow, Link};
+use uet_driver::{Error, ErrorKind, Result};
 
 type AnyError = Box<dyn std::error::Error>;
 
@@ -96,7 +97,7 @@ impl Captured {
 }
 
 impl Link for Captured {
-    super::pass_through!();
+    pass_through!();
 
     fn send(&mut self, flow: &Flow, len: usize, fill: &mut dyn FnMut(&mut [u8])) {
         self.link.send(flow, len, &mut |bytes| {

@@ -1,9 +1,10 @@
 //! Opening DPDK's ports.
 
-use crate::{Config, Error, ErrorKind, Result};
+use crate::config::Config;
 use std::net::IpAddr;
 use std::sync::Arc;
 use uet_dpdk::ethernet::{EthernetLink, Host};
+use uet_driver::{Error, ErrorKind, Result};
 
 fn convert(error: uet_dpdk::Error) -> Error {
     match error {

@@ -1,8 +1,9 @@
 //! Opening kernel sockets.
 
-use crate::{Config, Error, ErrorKind, Result};
+use crate::config::Config;
 use std::net::IpAddr;
 use std::sync::Once;
+use uet_driver::{Error, ErrorKind, Result};
 use uet_udp::{Options, UdpLink};
 
 /// Below this, credit rather than the network limits a fast link.
@@ -18,7 +19,9 @@ pub(super) fn open(ips: &[IpAddr], config: &Config) -> Result<UdpLink> {
             std::io::ErrorKind::AddrInUse => {
                 "; give each process on a host its own UET_PORT, or leave it unset"
             }
-            _ if error.raw_os_error() == Some(24) => "; raise `ulimit -n`, or lower UET_ENTROPIES",
+            _ if error.raw_os_error() == Some(rustix::io::Errno::MFILE.raw_os_error()) => {
+                "; raise `ulimit -n`, or lower UET_ENTROPIES"
+            }
             _ => "",
         };
         Error::new(ErrorKind::System, format!("cannot open UDP sockets on {ip}: {error}{remedy}"))

@@ -1,14 +1,14 @@
 //! Loom models of the hand-off. A lost wake-up shows as a deadlock, and a buffer touched after its
 //! revocation as a data race.
 
-use super::{Drive, Progress};
+use super::handoff::{Pollable, Progress};
 use loom::cell::UnsafeCell;
 use loom::sync::{Condvar, Mutex};
 use loom::thread::{JoinHandle, spawn};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
-use uet_core::link::Doorbell;
+use uet_core::link::WaitObject;
 
 /// A socket whose packets are the numbers of the operations that they complete.
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl Wire {
     }
 }
 
-impl Doorbell for Wire {
+impl WaitObject for Wire {
     fn wait(&self, _: Option<Duration>) {
         let mut state = self.state.lock().unwrap();
         while state.0.is_empty() && !state.1 {
@@ -59,12 +59,12 @@ struct Engine {
     /// Operation 0, when it is asynchronous.
     future: Option<(Waker, Arc<Buffer>)>,
     woken: Vec<Waker>,
-    /// An operation that completes by the next turn, with no packet to announce it.
+    /// An operation that completes by the next poll, with no packet to announce it.
     due: Option<usize>,
 }
 
-impl Drive for Engine {
-    fn turn(&mut self) -> bool {
+impl Pollable for Engine {
+    fn poll(&mut self) -> bool {
         let Some(op) = self.due.take().or_else(|| self.wire.state.lock().unwrap().0.pop()) else {
             return false;
         };
@@ -84,8 +84,17 @@ impl Drive for Engine {
         self.future.is_some()
     }
 
-    fn take_wakers(&mut self) -> Vec<Waker> {
-        std::mem::take(&mut self.woken)
+    fn wakers(&mut self) -> &mut Vec<Waker> {
+        &mut self.woken
+    }
+
+    /// Loom reports a failure by panicking, which must not be swallowed.
+    fn on_panic(&mut self, reason: &str) {
+        panic!("{reason}");
+    }
+
+    fn is_halted(&self) -> bool {
+        false
     }
 }
 

@@ -1,0 +1,18 @@
+//! Forming a group: each rank tells rank 0 its address over TCP, and gets everybody's back. The
+//! connections then close; whether a rank is alive is for UET alone to say.
+
+mod attempt;
+mod client;
+mod frame;
+#[cfg(fuzzing)]
+mod fuzzing;
+mod local;
+mod messages;
+mod run;
+mod server;
+mod store;
+
+#[cfg(fuzzing)]
+pub(crate) use fuzzing::membership_from;
+pub(crate) use local::{LocalRank, MAX_TICKET_BYTES, Membership};
+pub(crate) use run::run;

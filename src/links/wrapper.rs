@@ -1,0 +1,33 @@
+//! What links that wrap another have in common.
+
+/// The methods of `Link` that a wrapper leaves to its field `link`.
+macro_rules! pass_through {
+    () => {
+        fn address(&self) -> uet_core::link::Address {
+            self.link.address()
+        }
+        fn max_datagram(&self) -> usize {
+            self.link.max_datagram()
+        }
+        fn capacity(&self) -> usize {
+            self.link.capacity()
+        }
+        fn nature(&self) -> uet_core::link::LinkCapabilities {
+            self.link.nature()
+        }
+
+        fn flush(&mut self) -> bool {
+            self.link.flush()
+        }
+        fn has_backlog(&self) -> bool {
+            self.link.has_backlog()
+        }
+        fn last_error(&self) -> Option<&std::io::Error> {
+            self.link.last_error()
+        }
+        fn doorbell(&self) -> std::sync::Arc<dyn uet_core::link::WaitObject> {
+            self.link.doorbell()
+        }
+    };
+}
+pub(super) use pass_through;
