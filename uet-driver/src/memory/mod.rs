@@ -31,6 +31,7 @@ pub struct MemoryTable {
     elides_payloads: bool,
     end_of_last_placement: usize,
     stashed_bytes: u64,
+    placed_bytes: u64,
 }
 
 impl MemoryTable {
@@ -42,6 +43,7 @@ impl MemoryTable {
             elides_payloads,
             end_of_last_placement: 0,
             stashed_bytes: 0,
+            placed_bytes: 0,
         }
     }
 
@@ -113,6 +115,12 @@ impl MemoryTable {
     /// The bytes of the unexpected messages that are being kept.
     pub fn stashed_bytes(&self) -> u64 {
         self.stashed_bytes
+    }
+
+    /// A running total of the payload that has been copied or reduced into regions. An unexpected message counts
+    /// when it is kept, and again when it is received.
+    pub fn placed_bytes(&self) -> u64 {
+        self.placed_bytes
     }
 
     /// Checks a span that a caller has named.
@@ -382,6 +390,7 @@ pub(crate) struct CoreMemory<'a>(&'a mut MemoryTable);
 impl Memory for CoreMemory<'_> {
     #[inline]
     fn place(&mut self, to: Span, placement: Placement, bytes: &[u8]) {
+        self.0.placed_bytes += to.len;
         if !self.0.elides_payloads {
             self.0.place(to, placement, bytes);
         }
@@ -397,6 +406,7 @@ impl Memory for CoreMemory<'_> {
     }
 
     fn unstash(&mut self, stash: RegionId, to: Span, placement: Placement) {
+        self.0.placed_bytes += to.len;
         self.0.transfer(Span::new(stash, to.len), to, placement);
     }
 
