@@ -1,4 +1,4 @@
-//! Two endpoints do everything in every mode, while an adversary between them drops, trims, marks,
+//! Two drivers do everything in every mode, while an adversary between them drops, trims, marks,
 //! delays, damages and replays their packets. Once it relents, the model's every outcome must hold.
 
 #![no_main]
@@ -58,7 +58,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Action>)| {
                 flip.into_iter().for_each(|(at, bits)| packet.bytes[usize::from(at) % len] ^= bits);
                 // Nothing promises that a datagram comes only once.
                 if packet.headers.pds != Pds::Uud {
-                    net.replay(&packet);
+                    net.inject(&packet);
                 }
             }
         }

@@ -1,12 +1,13 @@
-//! Two endpoints are fed arbitrary calls, times and packets, among them spoilt copies of their own,
-//! which get past the checks that random bytes do not. Their memory panics on any stray access, and
+//! Two drivers are fed arbitrary calls, times and packets, among them spoilt copies of their own,
+//! which get past the checks that random bytes do not. A driver panics on any stray access, and
 //! in the end every operation must have completed exactly once.
 
 #![no_main]
 
 use arbitrary::Arbitrary;
-use uet_core::{Arrival, DType, Delivery, Matching, PeerId, Placement, ReduceOp, Trim};
-use uet_testkit::{Fate, Host, MODES, Model, Network};
+use uet_core::{DType, Delivery, Matching, PeerId, Placement, ReduceOp, Trim};
+use uet_driver::Operation;
+use uet_testkit::{Fate, MODES, Model, Network};
 
 #[derive(Arbitrary, Debug)]
 enum Action {
@@ -23,10 +24,11 @@ enum Action {
 }
 
 fn inject(net: &mut Network, to: usize, bytes: &[u8], trimmed: bool) {
-    let mut arrival = Arrival::new(PeerId(1 - to as u32), 0);
-    arrival.trim = trimmed.then_some(Trim::Fabric);
-    let Host { endpoint, memory, .. } = &mut net.hosts[to];
-    endpoint.handle_packet(net.now, arrival, bytes, memory);
+    let mut packet = net.forge(1 - to, to, 0, bytes);
+    if trimmed {
+        packet.trim(Trim::Fabric);
+    }
+    net.inject(&packet);
 }
 
 libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Action>)| {
@@ -36,31 +38,42 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Action>)| {
     (config.stash_bytes, config.max_unexpected, config.peer_timeout) = (20_000, 4, 5_000_000);
     let (mut net, mut ops) = (Network::new(2, &config, 0), Vec::new());
     let mut model = Model::new(&mut net);
+    let mut is_closing = [false; 2];
     for (seed, action) in (2..64).zip(input.1) {
         match action {
+            // A driver that is closing takes no operations. Those of the model are on both hosts.
+            Action::Send { host, .. } | Action::Recv { host, .. } if is_closing[usize::from(host)] => {}
+            Action::Remote { .. } if is_closing.contains(&true) => {}
             Action::Send { host, len, tag, urgent } => {
-                let op = net.send(host.into(), (!host).into(), vec![1; len.into()], |message| {
-                    let message = tag.map_or(message, |tag| message.tag((tag % 4).into()));
-                    if urgent { message.urgent() } else { message }
-                });
-                ops.push((host, op));
+                ops.push(net.start(host.into(), vec![1; len.into()], |span| {
+                    let send = Operation::send(PeerId((!host).into()), tag.map(|tag| (tag % 4).into()), span);
+                    if urgent { send.urgent() } else { send }
+                }));
             }
             Action::Recv { host, len, tag, reduce, any_order } => {
                 let matching = tag.map_or(Matching::untagged(), |tag| Matching::tag((tag % 4).into()));
                 let matching = if any_order { matching.any_order() } else { matching };
                 let placement =
                     if reduce { Placement::Reduce(DType::U32, ReduceOp::Sum) } else { Placement::Copy };
-                ops.push((host, net.recv(host.into(), matching, vec![0; len.into()], placement)));
+                ops.push(net.recv(host.into(), matching, vec![0; len.into()], placement));
             }
             Action::Remote { host, kind, delivery, len } => {
                 let delivery = [Delivery::Rud, Delivery::Rod, Delivery::Rudi][usize::from(delivery % 3)];
                 model.start(&mut net, host.into(), kind, delivery, usize::from(len % 5000));
             }
-            Action::Cancel(index) => ops.get(usize::from(index)).into_iter().for_each(|op| net.cancel(op.1)),
-            Action::Close(host) => net.hosts[usize::from(host)].endpoint.close(net.now),
+            Action::Cancel(index) => {
+                if let Some(&op) = ops.get(usize::from(index)) {
+                    net.cancel(op);
+                }
+            }
+            Action::Close(host) => {
+                net.close(host.into());
+                is_closing[usize::from(host)] = true;
+            }
             Action::Restart(host) => {
-                net.hosts[usize::from(host)] = Host::new(&config, seed);
-                ops.retain(|op| op.0 != host);
+                net.reboot(host.into(), &config, seed);
+                is_closing[usize::from(host)] = false;
+                ops.retain(|op| op.host != usize::from(host));
             }
             Action::Run { log2_nanos } => net.run_for(1 << (log2_nanos % 24)),
             Action::Rule(bits) => {
@@ -80,7 +93,9 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Action>)| {
             }
         }
     }
-    ops.iter().for_each(|op| net.cancel(op.1));
-    assert!(ops.iter().all(|op| net.has_ended(op.1)));
+    for &op in &ops {
+        net.cancel(op);
+    }
+    assert!(ops.iter().all(|&op| net.has_ended(op)));
     net.run_for(1_000_000);
 });

@@ -1,17 +1,28 @@
-//! Real endpoints on a virtual clock, joined by a network that misbehaves on request.
+//! Real drivers on a virtual clock, joined by a network that misbehaves on request.
+//!
+//! A [`Network`] gives each host a [`VirtualLink`], and runs any [`Node`] on it. The usual node is a [`Host`].
 
 #![forbid(unsafe_code)]
 
-pub mod driven;
-mod memory;
+mod faults;
+mod host;
+mod link;
 mod model;
 mod network;
+mod operations;
+mod packet;
+mod probe;
 mod rng;
 
-pub use memory::CheckedMemory;
+pub use faults::{Fate, FaultCounts, Faults};
+pub use host::Host;
+pub use link::{VirtualLink, address};
 pub use model::Model;
-pub use network::{Fate, Faults, Host, LATENCY, Network, Packet};
-pub use rng::{Rng, Rng as Dice, seeds};
+pub use network::{LATENCY, Network, Node};
+pub use operations::Op;
+pub use packet::Packet;
+pub use probe::{ProbeField, ProbeKind};
+pub use rng::{Rng, seeds};
 
 use uet_core::{Config, Congestion, Nanos};
 

@@ -1,239 +1,176 @@
-use crate::{CheckedMemory, Dice};
-use std::collections::{BTreeMap, HashMap};
+//! The virtual clock, and the packets between hosts. A host runs only when a packet has come for it, its
+//! deadline has passed or the test has touched it, so a step costs the same with any number of idle hosts.
+
+use crate::link::SharedQueues;
+use crate::packet::parse_headers;
+use crate::{Fate, FaultCounts, Faults, Host, Packet, Rng, SECOND, VirtualLink};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
-use uet_core::wire::trailer::Encapsulation;
-use uet_core::wire::{Headers, Pds};
-use uet_core::{
-    Access, Arrival, Class, Config, Counters, Endpoint, Envelope, Matching, Message, Nanos, OpError, OpId,
-    PeerId, Placement, RegionId, Span, Trim,
-};
+use std::ops::{Index, IndexMut};
+use uet_core::link::{Address, Dscp, Flow};
+use uet_core::wire::{Headers, Pds, Ses, trailer};
+use uet_core::{Class, Nanos};
 
 /// The delay of every path, one way.
 pub const LATENCY: Nanos = 20_000;
-const KEPT_BY_TRIMMING: usize = 16;
-const PATIENCE: Nanos = 120_000_000_000;
+/// How long [`Network::run_until`] goes on before it calls the test stuck.
+const MAX_WAIT: Nanos = 120 * SECOND;
 
-/// The percentages of packets, of any type, that meet each fault.
-#[derive(Clone, Copy, Debug, Default)]
-#[allow(missing_docs, reason = "each names its fault")]
-pub struct Faults {
-    pub loss: u64,
-    pub trim: u64,
-    pub duplicate: u64,
-    pub reorder: u64,
-    pub corrupt: u64,
-    pub mark: u64,
-}
+/// The software of one host: a driver, and whatever is built on it.
+pub trait Node {
+    /// Does some of the work that there is. Returns whether there may be more.
+    fn progress(&mut self, now: Nanos) -> bool;
 
-impl Faults {
-    /// Up to 20% loss, and up to 10% of everything else on top.
-    pub fn random(dice: &mut Dice) -> Self {
-        let [trim, duplicate, reorder, corrupt, mark] = [(); 5].map(|()| dice.pick(&[0, 3, 10]));
-        Self { loss: dice.pick(&[0, 1, 5, 20, 20]), trim, duplicate, reorder, corrupt, mark }
+    /// When there is work even if no datagram comes.
+    fn next_deadline(&mut self, now: Nanos) -> Option<Nanos>;
+
+    /// Takes what has arrived, and acts on its deadlines. A node that sends nothing here lets the test answer
+    /// a message before the message's ACK leaves.
+    fn wake(&mut self, now: Nanos) {
+        while self.progress(now) {}
     }
 }
 
-/// A packet as it was sent.
-#[derive(Clone, Debug)]
-#[allow(missing_docs, reason = "they are the fields of `Transmit`")]
-pub struct Packet {
-    pub at: Nanos,
-    pub from: usize,
-    pub to: usize,
-    pub entropy: u16,
-    pub class: Class,
-    pub headers: Headers,
-    /// Everything, with the trailer.
-    pub bytes: Vec<u8>,
+struct Slot<N> {
+    /// None once the host has been killed.
+    node: Option<N>,
+    address: Address,
+    queues: SharedQueues,
+    /// Its entry in [`Network::deadlines`].
+    deadline: Option<Nanos>,
+    is_paused: bool,
 }
 
-impl Packet {
-    /// Whether it is a request.
-    pub fn is_data(&self) -> bool {
-        matches!(self.headers.pds, Pds::Request(_))
-    }
-
-    /// Whether it is a request that was sent before.
-    pub fn is_retransmission(&self) -> bool {
-        matches!(self.headers.pds, Pds::Request(request) if request.retx)
-    }
-
-    fn wrapping(&self) -> Encapsulation {
-        let address = |host: usize, port| SocketAddr::from(([192, 0, 2, host as u8], port));
-        Encapsulation::Udp {
-            source: address(self.from, 50_000 + self.entropy),
-            destination: address(self.to, 4793),
-        }
-    }
-}
-
-/// What a test's rule does to a packet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each names its effect")]
-pub enum Fate {
-    Deliver,
-    Drop,
-    Trim,
-    Mark,
-    Delay(Nanos),
-}
-
-/// An endpoint and its memory.
-pub struct Host {
-    /// The protocol.
-    pub endpoint: Endpoint,
-    /// What its spans name.
-    pub memory: CheckedMemory,
-    ended: HashMap<OpId, (Result<Envelope, OpError>, Vec<u8>)>,
-    open: HashMap<OpId, RegionId>,
-    values: HashMap<OpId, u64>,
-}
-
-impl Host {
-    /// A fresh host, as after a restart.
-    pub fn new(config: &Config, seed: u64) -> Self {
-        let mut config = config.clone();
-        config.seed = seed;
-        let endpoint = Endpoint::new(config).expect("a test's settings are valid");
-        Self {
-            endpoint,
-            memory: CheckedMemory::default(),
-            ended: HashMap::new(),
-            open: HashMap::new(),
-            values: HashMap::new(),
-        }
-    }
-
-    /// Takes back the memory of ended operations, so that any later use of it panics.
-    fn reap(&mut self) {
-        while !self.open.is_empty()
-            && let Some(completion) = self.endpoint.poll_completion()
-        {
-            let region = self.open.remove(&completion.op).expect("an operation completes once");
-            self.values.insert(completion.op, completion.value);
-            self.ended.insert(completion.op, (completion.result, self.memory.take(region)));
-        }
-    }
-}
-
-/// Hosts, numbered from 0, and the packets between them.
-pub struct Network {
-    /// Host `n` is `PeerId(n)` to the others.
-    pub hosts: Vec<Host>,
+/// Hosts, numbered from 0, and the packets between them. `net[host]` is a host's [`Node`].
+pub struct Network<N = Host> {
     /// The virtual time.
     pub now: Nanos,
     /// Random faults.
     pub faults: Faults,
     /// Decides each packet's fate, before the random faults.
     pub rule: Box<dyn FnMut(&Packet) -> Fate>,
-    /// Every packet sent so far.
+    /// What the faults and the rule have done.
+    pub fault_counts: FaultCounts,
+    /// How many packets the hosts have sent.
+    pub packets_sent: u64,
+    /// Whether they are kept in [`Network::log`].
+    pub is_logging: bool,
+    /// The packets, as they were sent.
     pub log: Vec<Packet>,
-    in_flight: BTreeMap<(Nanos, u64), (Packet, Arrival)>,
+    slots: Vec<Slot<N>>,
+    listeners: HashMap<SocketAddr, usize>,
+    path_mtus: HashMap<(usize, usize), usize>,
+    /// By the time of arrival, and then in the order of sending.
+    in_flight: BTreeMap<(Nanos, u64), Packet>,
+    deadlines: BTreeSet<(Nanos, usize)>,
+    /// The hosts that may have something to send.
+    runnable: BTreeSet<usize>,
     serial: u64,
-    dice: Dice,
+    pub(crate) rng: Rng,
 }
 
-impl Network {
-    /// A perfect network of `hosts` idle hosts.
-    pub fn new(hosts: usize, config: &Config, seed: u64) -> Self {
+impl<N: Node> Network<N> {
+    /// A perfect network with no hosts, which keeps no log.
+    pub fn empty(seed: u64) -> Self {
         Self {
-            hosts: (0..hosts as u64).map(|host| Host::new(config, seed << 8 | host)).collect(),
             now: 0,
             faults: Faults::default(),
             rule: Box::new(|_| Fate::Deliver),
+            fault_counts: FaultCounts::default(),
+            packets_sent: 0,
+            is_logging: false,
             log: Vec::new(),
+            slots: Vec::new(),
+            listeners: HashMap::new(),
+            path_mtus: HashMap::new(),
             in_flight: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            runnable: BTreeSet::new(),
             serial: 0,
-            dice: Dice::new(!seed),
+            rng: Rng::new(!seed),
         }
+    }
+
+    /// Adds a host that runs what `boot` makes of its link. Returns its number.
+    pub fn add(&mut self, address: Address, boot: impl FnOnce(VirtualLink) -> N) -> usize {
+        let queues = SharedQueues::default();
+        self.slots.push(Slot { node: None, address, queues, deadline: None, is_paused: false });
+        let host = self.slots.len() - 1;
+        self.restart(host, address, boot);
+        host
+    }
+
+    /// Kills a host if it is alive, and starts it anew. Packets on their way to `address` reach the new node.
+    pub fn restart(&mut self, host: usize, address: Address, boot: impl FnOnce(VirtualLink) -> N) {
+        self.kill(host);
+        for plane in 0..address.planes().len() as u16 {
+            let other = self.listeners.insert(address.destination(plane), host);
+            assert!(other.is_none(), "host {other:?} listens at {address} already");
+        }
+        let queues = SharedQueues::default();
+        let node = Some(boot(VirtualLink::new(address, queues.clone())));
+        self.slots[host] = Slot { node, address, queues, deadline: None, is_paused: false };
+        self.runnable.insert(host);
+    }
+
+    /// Ends a host without a word to its peers. Returns its node, unless it was dead already.
+    pub fn kill(&mut self, host: usize) -> Option<N> {
+        let node = self.slots[host].node.take()?;
+        let address = self.slots[host].address;
+        for plane in 0..address.planes().len() as u16 {
+            self.listeners.remove(&address.destination(plane));
+        }
+        self.set_deadline(host, None);
+        Some(node)
+    }
+
+    /// Stops running a host, as SIGSTOP would. Its packets wait in its link.
+    pub fn pause(&mut self, host: usize) {
+        self.slots[host].is_paused = true;
+    }
+
+    /// Lets a paused host run again.
+    pub fn resume(&mut self, host: usize) {
+        self.slots[host].is_paused = false;
+        self.runnable.insert(host);
+    }
+
+    /// Makes a host's link keep what it is given and ask for no more, as a full socket does; or ends that.
+    pub fn set_blocked(&mut self, host: usize, is_blocked: bool) {
+        self.slots[host].queues.lock().is_blocked = is_blocked;
+        self.send_queued(host);
+    }
+
+    /// Drops the datagrams from one host to another that are longer than `datagram` bytes.
+    pub fn set_path_mtu(&mut self, from: usize, to: usize, datagram: usize) {
+        self.path_mtus.insert((from, to), datagram);
     }
 
     /// Gives `fate` to the first packet that `chosen` picks from now on.
     pub fn once(&mut self, fate: Fate, mut chosen: impl FnMut(&Packet) -> bool + 'static) {
-        let mut fate = Some(fate);
-        self.rule = Box::new(move |packet| fate.take_if(|_| chosen(packet)).unwrap_or(Fate::Deliver));
+        let mut has_happened = false;
+        self.rule = Box::new(move |packet| {
+            if has_happened || !chosen(packet) {
+                return Fate::Deliver;
+            }
+            has_happened = true;
+            fate
+        });
     }
 
-    fn lend(&mut self, host: usize, bytes: Vec<u8>) -> (OpId, Span) {
-        self.serial += 1;
-        let (op, span) = (OpId(self.serial), self.hosts[host].memory.lend(bytes));
-        self.hosts[host].open.insert(op, span.region);
-        (op, span)
+    /// How many hosts there are, alive or dead.
+    pub fn host_count(&self) -> usize {
+        self.slots.len()
     }
 
-    /// Starts a send, which `shape` may tag.
-    pub fn send(
-        &mut self,
-        from: usize,
-        to: usize,
-        bytes: Vec<u8>,
-        shape: impl FnOnce(Message) -> Message,
-    ) -> OpId {
-        self.start(from, bytes, |span| shape(Message::new(PeerId(to as u32), span)))
+    /// Where a host listens, or did before it was killed.
+    pub fn address(&self, host: usize) -> Address {
+        self.slots[host].address
     }
 
-    /// Starts whatever `make` makes of a buffer with these bytes.
-    pub fn start(&mut self, from: usize, bytes: Vec<u8>, make: impl FnOnce(Span) -> Message) -> OpId {
-        let (op, span) = self.lend(from, bytes);
-        self.hosts[from].endpoint.send(self.now, op, make(span));
-        op
-    }
-
-    /// Registers a region with these bytes. Returns it and its key.
-    pub fn register(&mut self, host: usize, bytes: Vec<u8>, access: Access) -> (Span, u64) {
-        let Host { endpoint, memory, .. } = &mut self.hosts[host];
-        let span = memory.lend(bytes);
-        (span, endpoint.register(span, access, self.dice.below(u64::MAX)).expect("a test's index is valid"))
-    }
-
-    /// Starts waiting for a write with immediate data.
-    pub fn await_immediate(&mut self, host: usize) -> OpId {
-        let op = self.lend(host, Vec::new()).0;
-        self.hosts[host].endpoint.await_immediate(op);
-        op
-    }
-
-    /// The value that an operation ended with.
-    pub fn value(&self, op: OpId) -> u64 {
-        *self.hosts.iter().find_map(|host| host.values.get(&op)).expect("it has ended")
-    }
-
-    /// Posts a receive into `bytes`.
-    pub fn recv(&mut self, host: usize, matching: Matching, bytes: Vec<u8>, placement: Placement) -> OpId {
-        let (op, span) = self.lend(host, bytes);
-        let Host { endpoint, memory, .. } = &mut self.hosts[host];
-        endpoint.recv(self.now, op, matching, span, placement, memory);
-        op
-    }
-
-    /// Cancels an operation.
-    pub fn cancel(&mut self, op: OpId) {
-        for Host { endpoint, memory, .. } in &mut self.hosts {
-            endpoint.cancel(self.now, |other| other == op, memory);
-        }
-    }
-
-    /// Whether an operation has ended.
-    pub fn has_ended(&mut self, op: OpId) -> bool {
-        self.hosts.iter_mut().for_each(Host::reap);
-        self.hosts.iter().any(|host| host.ended.contains_key(&op))
-    }
-
-    /// Runs until an operation ends. Returns its result and its buffer.
-    pub fn wait(&mut self, op: OpId) -> (Result<Envelope, OpError>, Vec<u8>) {
-        let limit = self.now + PATIENCE;
-        while !self.has_ended(op) {
-            assert!(self.now < limit, "{op:?} is stuck");
-            self.step(limit);
-        }
-        self.hosts.iter_mut().find_map(|host| host.ended.remove(&op)).expect("it has ended")
-    }
-
-    /// Runs until an operation ends well. Returns its buffer.
-    pub fn finish(&mut self, op: OpId) -> Vec<u8> {
-        let (result, bytes) = self.wait(op);
-        result.expect("the operation succeeds");
-        bytes
+    /// The nodes of the hosts that are alive.
+    pub fn nodes(&self) -> impl Iterator<Item = &N> {
+        self.slots.iter().filter_map(|slot| slot.node.as_ref())
     }
 
     /// Runs for this long.
@@ -244,81 +181,173 @@ impl Network {
         }
     }
 
+    /// Runs until `is_done` says so, and panics if that takes two virtual minutes.
+    #[track_caller]
+    pub fn run_until(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) {
+        let limit = self.now + MAX_WAIT;
+        while !is_done(self) {
+            assert!(self.now < limit, "the test is stuck");
+            self.step(limit);
+        }
+    }
+
     /// Sends what the hosts have, then moves to the next event, or to `limit` if that is sooner.
     pub fn step(&mut self, limit: Nanos) {
-        (0..self.hosts.len()).for_each(|host| self.transmit(host));
-        let timers = self.hosts.iter_mut().filter_map(|host| host.endpoint.next_deadline());
-        let arrival = self.in_flight.first_key_value().map(|(&(at, _), _)| at);
-        self.now = timers.chain(arrival).fold(limit, Nanos::min).max(self.now + 1);
-        while let Some(entry) = self.in_flight.first_entry().filter(|entry| entry.key().0 <= self.now) {
-            let (packet, arrival) = entry.remove();
-            self.deliver(&packet, arrival);
+        while let Some(host) = self.runnable.pop_first() {
+            self.run(host);
         }
-        for host in &mut self.hosts {
-            host.endpoint.handle_timeout(self.now, &mut host.memory);
-            host.reap();
+        let mut next = limit;
+        if let Some(&(deadline, _)) = self.deadlines.first() {
+            next = next.min(deadline);
+        }
+        if let Some((&(arrival, _), _)) = self.in_flight.first_key_value() {
+            next = next.min(arrival);
+        }
+        self.now = next.max(self.now + 1);
+
+        while let Some(entry) = self.in_flight.first_entry()
+            && entry.key().0 <= self.now
+        {
+            let packet = entry.remove();
+            self.deliver(&packet);
+        }
+        while let Some(&(deadline, host)) = self.deadlines.first()
+            && deadline <= self.now
+        {
+            self.set_deadline(host, None);
+            self.runnable.insert(host);
+        }
+        for host in self.runnable.clone() {
+            self.wake(host);
         }
     }
 
-    /// Delivers a packet now, whole and outside all rules.
-    pub fn replay(&mut self, packet: &Packet) {
-        self.deliver(packet, Arrival::new(PeerId(packet.from as u32), packet.entropy));
+    /// Delivers a packet now, as it is and outside all rules.
+    pub fn inject(&mut self, packet: &Packet) {
+        if let Some(host) = self.deliver(packet) {
+            self.wake(host);
+        }
     }
 
-    /// The sum of one counter over all hosts.
-    pub fn total(&self, counter: impl Fn(Counters) -> u64) -> u64 {
-        self.hosts.iter().map(|host| counter(host.endpoint.counters())).sum()
+    /// A packet that `from` could have sent: `body`, which may be any bytes, and the right trailer.
+    pub fn forge(&self, from: usize, to: usize, entropy: u16, body: &[u8]) -> Packet {
+        let flow = Flow {
+            source: self.address(from).source(entropy),
+            destination: self.address(to).destination(entropy),
+            tos: Dscp::default().tos(Class::Data),
+        };
+        let bytes = [body, &[0; trailer::LEN]].concat();
+        let headers = parse_headers(&bytes).unwrap_or(Headers::new(Pds::Uud, Ses::None));
+        let mut packet = Packet { at: self.now, from, to, entropy, flow, headers, bytes };
+        packet.repair_checksums();
+        packet
     }
 
-    fn deliver(&mut self, packet: &Packet, arrival: Arrival) {
-        let host = &mut self.hosts[packet.to];
-        host.endpoint.handle_datagram(self.now, arrival, &packet.wrapping(), &packet.bytes, &mut host.memory);
-        host.reap();
+    /// A number that has not been returned before.
+    pub(crate) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
     }
 
-    fn transmit(&mut self, from: usize) {
-        let mut out = Vec::new();
-        self.hosts[from].reap();
-        while self.hosts[from].endpoint.poll_transmit(self.now, 64, &mut out) {}
-        for transmit in out {
-            let payload = transmit.payload.map_or(&[][..], |span| self.hosts[from].memory.read(span));
-            let (headers, _) = Headers::parse(&transmit.header).expect("we send only what parses");
-            let (to, entropy, class) = (transmit.peer.0 as usize, transmit.entropy, transmit.class);
-            let bytes = [&transmit.header, payload, &[0; 4]].concat();
-            let mut packet = Packet { at: self.now, from, to, entropy, class, headers, bytes };
-            packet.wrapping().seal(&mut packet.bytes);
+    /// Puts the datagrams that a host's link has queued on the network.
+    pub(crate) fn send_queued(&mut self, from: usize) {
+        let (address, queues) = (self.slots[from].address, self.slots[from].queues.clone());
+        let mut queues = queues.lock();
+        if queues.is_blocked {
+            return;
+        }
+        queues.outgoing.take(usize::MAX, &mut |&flow, bytes| {
+            self.route(Packet {
+                at: self.now,
+                from,
+                to: self.listeners.get(&flow.destination).copied().unwrap_or(Packet::NOBODY),
+                entropy: address.entropy_of(flow.source).expect("the link has checked the source"),
+                flow,
+                headers: parse_headers(bytes).expect("a driver sends only what parses"),
+                bytes: bytes.to_vec(),
+            });
+        });
+    }
+
+    fn running_node(&mut self, host: usize) -> Option<&mut N> {
+        let slot = &mut self.slots[host];
+        if slot.is_paused { None } else { slot.node.as_mut() }
+    }
+
+    fn run(&mut self, host: usize) {
+        let now = self.now;
+        let Some(node) = self.running_node(host) else { return };
+        while node.progress(now) {}
+        let deadline = node.next_deadline(now);
+        self.set_deadline(host, deadline);
+        self.send_queued(host);
+    }
+
+    fn wake(&mut self, host: usize) {
+        let now = self.now;
+        if let Some(node) = self.running_node(host) {
+            node.wake(now);
+            self.send_queued(host);
+        }
+    }
+
+    fn set_deadline(&mut self, host: usize, deadline: Option<Nanos>) {
+        if let Some(old) = std::mem::replace(&mut self.slots[host].deadline, deadline) {
+            self.deadlines.remove(&(old, host));
+        }
+        if let Some(deadline) = deadline {
+            self.deadlines.insert((deadline, host));
+        }
+    }
+
+    fn route(&mut self, packet: Packet) {
+        self.packets_sent += 1;
+        if self.is_logging {
             self.log.push(packet.clone());
-            let fate = (self.rule)(&packet);
-            if self.dice.chance(self.faults.duplicate) {
-                // Some copies outlive their PDC.
-                let delay = self.dice.pick(&[0, LATENCY, 500 * LATENCY]);
-                self.launch(packet.clone(), Fate::Delay(delay));
-            }
-            self.launch(packet, fate);
         }
+        if self.path_mtus.get(&(packet.from, packet.to)).is_some_and(|&mtu| packet.bytes.len() > mtu) {
+            self.fault_counts.too_long += 1;
+            return;
+        }
+        let fate = (self.rule)(&packet);
+        if self.rng.chance(self.faults.duplicate) {
+            self.fault_counts.duplicated += 1;
+            // Some copies outlive their PDC.
+            let delay = self.rng.pick(&[0, LATENCY, 500 * LATENCY]);
+            self.launch(packet.clone(), Fate::Delay(delay));
+        }
+        self.launch(packet, fate);
     }
 
     fn launch(&mut self, mut packet: Packet, fate: Fate) {
-        let (dice, faults) = (&mut self.dice, self.faults);
-        if fate == Fate::Drop || dice.chance(faults.loss) {
-            return;
+        if let Some(delay) = self.faults.apply(&mut packet, fate, &mut self.rng, &mut self.fault_counts) {
+            let serial = self.next_serial();
+            self.in_flight.insert((self.now + LATENCY + delay, serial), packet);
         }
-        let mut arrival = Arrival::new(PeerId(packet.from as u32), packet.entropy);
-        arrival.marked = fate == Fate::Mark || dice.chance(faults.mark);
-        if fate == Fate::Trim || dice.chance(faults.trim) {
-            packet.bytes.truncate(KEPT_BY_TRIMMING);
-            arrival.trim = Some(dice.pick(&[Trim::Fabric, Trim::LastHop]));
-        }
-        if dice.chance(faults.corrupt) {
-            let reach = packet.bytes.len().min(dice.pick(&[64, usize::MAX]));
-            packet.bytes[dice.below(reach as u64) as usize] ^= 1 << dice.below(8);
-        }
-        let delay = match fate {
-            Fate::Delay(delay) => delay,
-            _ if dice.chance(faults.reorder) => dice.below(10 * LATENCY),
-            _ => 0,
-        };
-        self.serial += 1;
-        self.in_flight.insert((self.now + LATENCY + delay, self.serial), (packet, arrival));
+    }
+
+    /// Puts a packet in the link of the host that listens at its destination, and returns that host.
+    fn deliver(&mut self, packet: &Packet) -> Option<usize> {
+        let host = *self.listeners.get(&packet.flow.destination)?;
+        let mut queues = self.slots[host].queues.lock();
+        queues.incoming.push(packet.flow, packet.bytes.len()).copy_from_slice(&packet.bytes);
+        self.runnable.insert(host);
+        Some(host)
+    }
+}
+
+impl<N> Index<usize> for Network<N> {
+    type Output = N;
+
+    fn index(&self, host: usize) -> &N {
+        self.slots[host].node.as_ref().expect("the host is alive")
+    }
+}
+
+/// The host runs in the next step, since the test may have given it work.
+impl<N> IndexMut<usize> for Network<N> {
+    fn index_mut(&mut self, host: usize) -> &mut N {
+        self.runnable.insert(host);
+        self.slots[host].node.as_mut().expect("the host is alive")
     }
 }

@@ -3,16 +3,16 @@
 use half::{bf16, f16};
 use uet_collective::{Element, place};
 use uet_core::{Placement, ReduceOp};
-use uet_testkit::Dice;
+use uet_testkit::Rng;
 
 const OPS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Product, ReduceOp::Min, ReduceOp::Max];
 
 fn check<T: Element>(special: &[T], oracle: impl Fn(ReduceOp, T, T) -> T) {
-    let mut dice = Dice::new(size_of::<T>() as u64);
+    let mut rng = Rng::new(size_of::<T>() as u64);
     for (op, count) in OPS.into_iter().flat_map(|op| [0, 1, 7, 64, 1000].map(|count| (op, count))) {
-        let mut draw = || match dice.below(4) {
-            0 => dice.pick(special),
-            _ => bytemuck::pod_read_unaligned(&dice.bytes(size_of::<T>())),
+        let mut draw = || match rng.below(4) {
+            0 => rng.pick(special),
+            _ => bytemuck::pod_read_unaligned(&rng.bytes(size_of::<T>())),
         };
         let (a, b): (Vec<T>, Vec<T>) = (0..count).map(|_| (draw(), draw())).unzip();
         let expected: Vec<T> = a.iter().zip(&b).map(|(&a, &b)| oracle(op, a, b)).collect();
@@ -69,7 +69,7 @@ fn floats_give_the_same_bits_in_either_order() {
 fn a_copy_is_exact_at_any_distance() {
     const LEN: usize = 5000;
     for distance in 8190..8230 {
-        let mut memory = Dice::new(distance as u64).bytes(distance + LEN);
+        let mut memory = Rng::new(distance as u64).bytes(distance + LEN);
         let (from, to) = memory.split_at_mut(distance);
         place(to, Placement::Copy, &from[..LEN]);
         assert!(*to == from[..LEN], "{distance}");

@@ -32,12 +32,12 @@ fn pdcs_losses_windows_and_deaths_are_traced() {
             _ => Fate::Deliver,
         }
     });
-    let sent = net.send(0, 1, vec![0; 200_000], |message| message);
+    let sent = net.send(0, PeerId(1), None, vec![0; 200_000]);
     net.finish(sent);
     net.run_for(40_000_000_000);
     net.rule = Box::new(|_| Fate::Drop);
     let receive = net.recv(0, Matching::untagged().from(PeerId(1)), Vec::new(), Placement::Copy);
-    assert!(net.wait(receive).0.is_err());
+    assert_eq!(net.failure(receive).peer(), Some(PeerId(1)));
 
     let log = String::from_utf8(LOG.lock().unwrap().clone()).unwrap();
     let events: [&[&str]; 7] = [

@@ -6,8 +6,7 @@ use std::alloc::System;
 use std::time::Duration;
 use uet_core::{Access, AtomicOp, DType, Matching, Nanos, PeerId, Span, Target};
 use uet_driver::{Buffer, CompletionKind, Driver, Operation, Options};
-use uet_testkit::driven::{Faults, Network, Node, VirtualLink, address};
-use uet_testkit::{MILLISECOND, SECOND};
+use uet_testkit::{Faults, MILLISECOND, Network, Node, SECOND, VirtualLink, address};
 
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;

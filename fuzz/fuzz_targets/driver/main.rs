@@ -13,8 +13,7 @@ use input::{Action, Change, Input, choose};
 use uet_core::link::Address;
 use uet_core::{Access, Matching, PeerId, RegionId, Span, Trim};
 use uet_driver::{Operation, OperationId, Options};
-use uet_testkit::driven::{Faults, Host, Network, Op, ProbeField, VirtualLink, address};
-use uet_testkit::{MILLISECOND, MODES};
+use uet_testkit::{Faults, Host, MILLISECOND, MODES, Network, Op, ProbeField, VirtualLink, address};
 
 const HOSTS: usize = 3;
 const SOURCE_PORTS: u16 = 16;

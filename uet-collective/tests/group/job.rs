@@ -7,7 +7,7 @@ use uet_collective::group::{Call, GroupId, Groups, Message, Outcome, RequestId};
 use uet_core::link::Address;
 use uet_core::{Counters, Nanos, Span};
 use uet_driver::{Driver, Error, GroupLimits, Options, Result};
-use uet_testkit::driven::{Network, Node, address};
+use uet_testkit::{Network, Node, address};
 
 const SOURCE_PORTS: u16 = 8;
 const ETHERNET_DATAGRAM: usize = 1472;

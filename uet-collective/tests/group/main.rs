@@ -13,8 +13,7 @@ use job::{Job, Request};
 use uet_collective::{Descriptor, Kind};
 use uet_core::{DType, Nanos, ReduceOp};
 use uet_driver::{Error, ErrorKind};
-use uet_testkit::driven::{Faults, LATENCY};
-use uet_testkit::{MILLISECOND, Rng, SECOND, seeds};
+use uet_testkit::{Faults, LATENCY, MILLISECOND, Rng, SECOND, seeds};
 
 const RTT: Nanos = 2 * LATENCY;
 

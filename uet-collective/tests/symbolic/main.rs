@@ -5,7 +5,7 @@ mod world;
 use std::collections::BTreeSet;
 use uet_collective::{Buffers, Descriptor, Group, Kind, Run, Schedule};
 use uet_core::{DType, ReduceOp};
-use uet_testkit::Dice;
+use uet_testkit::Rng;
 use world::{Symbol, World};
 
 fn symbols(rank: u32, count: u64) -> Vec<Symbol> {
@@ -156,9 +156,9 @@ fn precise_reductions_have_one_order_for_all_sizes() {
 #[test]
 fn alltoall_of_unequal_parts() {
     for size in 1..=64 {
-        let (in_place, mut dice, mut world) = (size % 2 == 0, Dice::new(size as u64), World::new(1));
+        let (in_place, mut rng, mut world) = (size % 2 == 0, Rng::new(size as u64), World::new(1));
         let table: Vec<u64> =
-            (0..size * size).map(|_| dice.pick(&[0, 0, 1, 2, if size < 12 { 40 } else { 3 }])).collect();
+            (0..size * size).map(|_| rng.pick(&[0, 0, 1, 2, if size < 12 { 40 } else { 3 }])).collect();
         let len = |from: usize, to: usize| {
             table[if in_place { from.min(to) * size + from.max(to) } else { from * size + to }]
         };

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use uet_collective::{Buffers, Finish, Label, Piece, Run, Token, Transfer, Transport};
 use uet_core::{Placement, RegionId, Span};
-use uet_testkit::Dice;
+use uet_testkit::Rng;
 
 /// An element: which input elements have gone into it, and a hash of the tree that combined them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,7 +85,7 @@ impl World {
     /// Returns how many of the runs finish. Those of the other ranks are never started.
     pub fn run(&mut self, ranks: Vec<(Run, Buffers)>, seed: u64) -> usize {
         let (mut runs, buffers): (Vec<_>, _) = ranks.into_iter().unzip();
-        let (mut finished, mut dice) = (Vec::new(), Dice::new(seed));
+        let (mut finished, mut rng) = (Vec::new(), Rng::new(seed));
         self.buffers = buffers;
         for (rank, run) in (0..).zip(&mut runs) {
             self.rank = rank;
@@ -94,7 +94,7 @@ impl World {
         while !self.events.is_empty() {
             // Favouring the newest event lets some ranks run as far ahead as they can.
             let choices = self.events.len() as u64;
-            let back = dice.below(if seed.is_multiple_of(2) { choices } else { choices.min(2) });
+            let back = rng.below(if seed.is_multiple_of(2) { choices } else { choices.min(2) });
             let (rank, token) = match self.events.swap_remove((choices - 1 - back) as usize) {
                 Event::Delivery(key) => self.deliver(key),
                 Event::Ack(rank, token) => (rank, token),

@@ -2,7 +2,7 @@
 
 use super::*;
 use uet_core::wire::ReturnCode;
-use uet_core::{Access, Delivery, Message, OpError, Target};
+use uet_core::{Access, Delivery, Target};
 use uet_testkit::Fate;
 
 fn with_deferral(test: impl Fn(&mut Network)) {
@@ -13,23 +13,22 @@ fn with_deferral(test: impl Fn(&mut Network)) {
 fn one_operation_of_any_kind_is_cancelled_alone_at_any_stage() {
     for delay in [0, LATENCY + 1] {
         with_a_pair(|net| {
-            let key = net.register(1, vec![0; 1 << 20], Access::new().read().write().idempotent()).1;
+            let key = net.expose(1, vec![0; 1 << 20], Access::new().read().write().idempotent()).1;
             let mut pairs = Vec::new();
             for delivery in [Delivery::Rud, Delivery::Rod, Delivery::Rudi] {
                 let at = Target::new(PeerId(1)).delivery(delivery).at(key, 0);
-                pairs
-                    .push([(); 2].map(|()| net.start(0, vec![1; 70_000], |it| Message::write(at, it, None))));
-                pairs.push([(); 2].map(|()| net.start(0, vec![1; 70_000], |it| Message::read(at, it))));
+                pairs.push([(); 2].map(|()| net.start(0, vec![1; 70_000], |it| Operation::write(at, it))));
+                pairs.push([(); 2].map(|()| net.start(0, vec![1; 70_000], |it| Operation::read(at, it))));
             }
             net.run_for(delay);
             let datagram = Target::new(PeerId(1)).delivery(Delivery::Uud);
-            pairs.push([(); 2].map(|()| net.start(0, vec![1; 9], |it| Message::new(datagram, it))));
+            pairs.push([(); 2].map(|()| net.start(0, vec![1; 9], |it| Operation::send(datagram, None, it))));
             for [first, _] in &pairs {
-                cancel_operation(net, 0, *first);
-                cancel_operation(net, 0, *first);
+                net.cancel(*first);
+                net.cancel(*first);
             }
             for [first, second] in pairs {
-                assert_eq!(net.wait(first).0, Err(OpError::Cancelled));
+                assert_fails(net, first, OpError::Cancelled);
                 net.finish(second);
             }
         });
@@ -40,42 +39,40 @@ fn one_operation_of_any_kind_is_cancelled_alone_at_any_stage() {
 fn receives_and_waits_for_immediates_are_cancelled() {
     with_a_pair(|net| {
         let (matched, unmatched, sent) = (expect(net, 1, 500_000), expect(net, 2, 9), send(net, 1, 500_000));
-        let waits = [net.await_immediate(1), net.await_immediate(1)];
+        let waits = [net.post(1, Operation::await_immediate()), net.post(1, Operation::await_immediate())];
         net.run_for(LATENCY + 1);
-        assert!(
-            !net.hosts[1].endpoint.cancel_unmatched(matched)
-                && net.hosts[1].endpoint.cancel_unmatched(waits[0])
-        );
+        assert!(!cancel_unmatched(net, matched) && cancel_unmatched(net, waits[0]));
         for op in [matched, unmatched, waits[1]] {
-            cancel_operation(net, 1, op);
+            net.cancel(op);
         }
         for op in [matched, unmatched, waits[0], waits[1]] {
-            assert_eq!(net.wait(op).0, Err(OpError::Cancelled));
+            assert_fails(net, op, OpError::Cancelled);
         }
-        assert_eq!(net.wait(sent).0, Err(OpError::Refused(PeerId(1), ReturnCode::CANCELLED)));
+        assert_fails(net, sent, OpError::Refused(PeerId(1), ReturnCode::CANCELLED));
     });
 }
 
 #[test]
 fn queued_sends_are_cancelled_in_any_order_and_the_rest_keep_theirs() {
     with_a_pair(|net| {
-        let mut dice = Dice::new(3);
+        let mut rng = Rng::new(3);
         let mut sends: Vec<_> = (0..300)
             .map(|number| {
+                let to = Target::new(PeerId(1)).index(number as u16 % 2);
                 (
-                    net.send(0, 1, data(9), |it| it.tag(number % 2).queue(number as u16 % 2).data(number)),
+                    net.start(0, data(9), |span| Operation::send(to, Some(number % 2), span).data(number)),
                     number,
                 )
             })
             .collect();
         for _ in 0..250 {
-            let (op, _) = sends.remove(dice.below(sends.len() as u64) as usize);
-            cancel_operation(net, 0, op);
-            assert_eq!(net.wait(op).0, Err(OpError::Cancelled));
+            let (op, _) = sends.remove(rng.below(sends.len() as u64) as usize);
+            net.cancel(op);
+            assert_fails(net, op, OpError::Cancelled);
         }
         for (_, number) in sends {
             let receive = net.recv(1, Matching::tag(number % 2).queue(number as u16 % 2), vec![0; 9], ADD);
-            assert_eq!(net.wait(receive).0.unwrap().data, Some(number));
+            assert_eq!(envelope(net, receive).data, Some(number));
         }
         assert_eq!(net.total(|counters| counters.data_packets), 50);
     });
@@ -89,7 +86,7 @@ fn a_cancelled_deferred_send_is_forgotten_so_that_its_retry_matches() {
             let first = send(net, 1, 3000);
             net.run_for(wait);
             assert_eq!((unexpected(net), net.total(|counters| counters.deferred)), (1, 1));
-            cancel_operation(net, 0, first);
+            net.cancel(first);
             net.once(Fate::Drop, |packet| packet.is_data());
             net.run_for(SECOND);
             assert_eq!(unexpected(net), 0);
@@ -121,14 +118,12 @@ fn discarding_frees_buffers_and_deferred_senders_but_spares_claims() {
         |net| {
             let sends = [(1, 50), (2, 3000), (3, 10), (4, 10)].map(|(tag, len)| send(net, tag, len));
             net.run_for(10 * RTT);
-            assert!(net.hosts[1].endpoint.claim(Matching::tag(3)).is_some());
-            call(net, 1, |endpoint, now, memory| {
-                endpoint.discard_messages(now, |it| it.tag != Some(4), memory)
-            });
-            assert_eq!((unexpected(net), net.hosts[1].memory.stashed), (2, 20));
-            assert_eq!(net.wait(sends[1]).0, Err(OpError::Refused(PeerId(1), ReturnCode::CANCELLED)));
-            call(net, 1, |endpoint, _, memory| endpoint.discard_messages_from(PeerId(0), memory));
-            assert_eq!((unexpected(net), net.hosts[1].memory.stashed), (0, 0));
+            assert!(net[1].driver.claim(Matching::tag(3)).is_some());
+            net.call(1, |driver, now| driver.discard_messages(now, |it| it.tag != Some(4)));
+            assert_eq!((unexpected(net), net[1].stashed()), (2, 20));
+            assert_fails(net, sends[1], OpError::Refused(PeerId(1), ReturnCode::CANCELLED));
+            net[1].driver.remove_peer(PeerId(0)).unwrap();
+            assert_eq!((unexpected(net), net[1].stashed()), (0, 0));
         },
     );
 }

@@ -3,7 +3,7 @@
 use super::*;
 use std::collections::HashSet;
 use uet_core::wire::Pds;
-use uet_core::{Access, Congestion, Message, Remote, Target};
+use uet_core::{Access, Congestion, Remote, Target};
 use uet_testkit::{Fate, Faults};
 
 const HUGE: usize = 4 << 20;
@@ -18,24 +18,24 @@ fn with_bulk(adjust: impl Fn(&mut Config), test: impl Fn(&mut Network, Remote)) 
         adjust(&mut config);
         let net = &mut Network::new(2, &config, seed);
         net.faults.loss = if seed < 3 { 0 } else { 2 };
-        let key = net.register(1, vec![0; HUGE], Access::new().read().write()).1;
+        let key = net.expose(1, vec![0; HUGE], Access::new().read().write()).1;
         test(net, Target::new(PeerId(1)).at(key, 0));
         assert_eq!(net.total(|counters| counters.retransmits) > 0, seed >= 3);
     }
 }
 
-fn write(net: &mut Network, at: Remote, len: usize, channel: u32) -> OpId {
-    net.start(0, vec![1; len], |span| Message::write(at, span, None).channel(channel))
+fn write(net: &mut Network, at: Remote, len: usize, channel: u32) -> Op {
+    net.start(0, vec![1; len], |span| Operation::write(at, span).channel(channel))
 }
 
-fn read(net: &mut Network, at: Remote, len: usize) -> OpId {
-    net.start(0, vec![0; len], |span| Message::read(at, span))
+fn read(net: &mut Network, at: Remote, len: usize) -> Op {
+    net.start(0, vec![0; len], |span| Operation::read(at, span))
 }
 
 /// Lets `bulk` get going, and checks that what `start` starts ends within a few windows of it.
-fn assert_passes(net: &mut Network, bulk: OpId, start: impl FnOnce(&mut Network) -> OpId) {
+fn assert_passes(net: &mut Network, bulk: Op, start: impl FnOnce(&mut Network) -> Op) {
     net.run_for(4 * RTT);
-    let placed = |net: &Network| net.hosts[0].memory.placed + net.hosts[1].memory.placed;
+    let placed = |net: &Network| net[0].placed() + net[1].placed();
     let (before, small) = (placed(net), start(net));
     net.finish(small);
     let windows = (placed(net) - before) / WINDOW;
@@ -44,7 +44,7 @@ fn assert_passes(net: &mut Network, bulk: OpId, start: impl FnOnce(&mut Network)
     net.finish(bulk);
 }
 
-fn small_send(net: &mut Network) -> OpId {
+fn small_send(net: &mut Network) -> Op {
     send(net, 9, 9);
     expect(net, 9, 9)
 }
@@ -84,12 +84,12 @@ fn a_small_send_passes_huge_ones_of_its_own_queue_but_matches_after_them() {
         |net, _| {
             let receives = [(); 3].map(|()| net.recv(1, Matching::tag(1), vec![0; HUGE], Placement::Copy));
             for len in [HUGE, HUGE - 1] {
-                net.send(0, 1, vec![1; len], |message| message.tag(1));
+                net.send(0, PeerId(1), Some(1), vec![1; len]);
             }
             send(net, 1, 9);
-            assert_eq!(net.wait(receives[2]).0.unwrap().len, 9);
-            assert!(net.hosts[1].memory.placed < 16 * WINDOW);
-            assert_eq!([0, 1].map(|it| net.wait(receives[it]).0.unwrap().len as usize), [HUGE, HUGE - 1]);
+            assert_eq!(envelope(net, receives[2]).len, 9);
+            assert!(net[1].placed() < 16 * WINDOW);
+            assert_eq!([0, 1].map(|it| envelope(net, receives[it]).len as usize), [HUGE, HUGE - 1]);
         },
     );
 }
@@ -99,17 +99,17 @@ fn restarts_neither_wait_behind_bulk_nor_hold_up_small_sends() {
     with_bulk(
         |config| config.stash_bytes = 0,
         |net, _| {
-            net.send(0, 1, vec![1; HUGE], |message| message.tag(1));
+            net.send(0, PeerId(1), Some(1), vec![1; HUGE]);
             send(net, 2, 100);
             net.run_for(100 * MILLISECOND);
             assert_eq!(net.total(|counters| counters.deferred), 2);
             let bulk = expect(net, 1, HUGE);
-            while net.hosts[1].memory.placed == 0 {
+            while net[1].placed() == 0 {
                 net.run_for(RTT);
             }
             let small = small_send(net);
             net.finish(small);
-            assert!(net.hosts[1].memory.placed < 16 * WINDOW);
+            assert!(net[1].placed() < 16 * WINDOW);
             assert_passes(net, bulk, |net| expect(net, 2, 100));
         },
     );
@@ -122,7 +122,7 @@ fn more_bulk_channels_than_pdcs_leave_one_for_small_messages() {
         |net, at| {
             let bulk: Vec<_> = (0..12).map(|channel| write(net, at, 512 << 10, channel)).collect();
             assert_passes(net, bulk[11], small_send);
-            assert!(net.hosts[0].endpoint.counters().pdcs_opened <= 7);
+            assert!(net[0].counters().pdcs_opened <= 7);
         },
     );
 }
@@ -135,7 +135,7 @@ fn all_channels_share_one_window_and_one_standing_credit() {
         let net = &mut Network::new(2, &config, 1);
         net.rule = Box::new(|_| Fate::Drop);
         for channel in 0..5 {
-            net.send(0, 1, data(200_000), |message| message.channel(channel));
+            net.start(0, data(200_000), |span| Operation::send(PeerId(1), None, span).channel(channel));
         }
         net.run_for(RTT);
         let pdc_of = |it: &uet_testkit::Packet| match it.headers.pds {
@@ -151,7 +151,8 @@ fn all_channels_share_one_window_and_one_standing_credit() {
 fn traffic_that_takes_turns_uses_one_pdc() {
     with_a_pair(|net| {
         for channel in 0..20 {
-            let sent = net.send(0, 1, data(5000), |message| message.channel(channel));
+            let sent =
+                net.start(0, data(5000), |span| Operation::send(PeerId(1), None, span).channel(channel));
             net.finish(sent);
         }
         assert_eq!(net.total(|counters| counters.pdcs_opened), 1);
@@ -161,24 +162,26 @@ fn traffic_that_takes_turns_uses_one_pdc() {
 #[test]
 fn each_channel_keeps_its_order_under_any_faults() {
     for seed in 0..24 {
-        let mut dice = Dice::new(seed);
+        let mut rng = Rng::new(seed);
         let net = &mut Network::new(2, &uet_testkit::config(MODES[seed as usize % 3]), seed);
-        net.faults = Faults { reorder: 20, loss: 3, ..Faults::random(&mut dice) };
-        let (channels, mut receives) = (dice.pick(&[1, 3, 20]), Vec::new());
+        net.faults = Faults { reorder: 20, loss: 3, ..Faults::random(&mut rng) };
+        let (channels, mut receives) = (rng.pick(&[1, 3, 20]), Vec::new());
         for number in 0..150 {
-            let channel = dice.below(channels);
-            let len = if number % 75 == 10 { 1_300_000 } else { dice.pick(&[0, 10, 3000, 20_000]) };
-            net.send(0, 1, vec![1; len], |message| message.tag(channel).channel(channel as u32).data(number));
+            let channel = rng.below(channels);
+            let len = if number % 75 == 10 { 1_300_000 } else { rng.pick(&[0, 10, 3000, 20_000]) };
+            net.start(0, vec![1; len], |span| {
+                Operation::send(PeerId(1), Some(channel), span).channel(channel as u32).data(number)
+            });
             receives.push((channel, len, number));
-            if dice.chance(30) {
-                net.run_for(dice.below(3 * RTT));
+            if rng.chance(30) {
+                net.run_for(rng.below(3 * RTT));
             }
             // Some messages find their receives, and others are buffered or deferred.
-            if dice.chance(10) || number == 149 {
+            if rng.chance(10) || number == 149 {
                 let posted: Vec<_> =
                     receives.drain(..).map(|(tag, len, number)| (expect(net, tag, len), number)).collect();
                 for (op, number) in posted {
-                    assert_eq!(net.wait(op).0.unwrap().data, Some(number), "seed {seed}");
+                    assert_eq!(envelope(net, op).data, Some(number), "seed {seed}");
                 }
             }
         }

@@ -39,7 +39,7 @@ fn credit_bounds_what_an_incast_has_in_flight() {
         let net = &mut Network::new(8, &uet_testkit::config(mode), 1);
         let receives: Vec<_> =
             (1..8).map(|_| net.recv(0, Matching::untagged(), vec![0; 1 << 20], ADD)).collect();
-        (1..8).for_each(|from| _ = net.send(from, 0, data(1 << 20), |message| message));
+        (1..8).for_each(|from| _ = net.send(from, PeerId(0), None, data(1 << 20)));
         receives.into_iter().for_each(|op| assert!(net.finish(op) == data(1 << 20)));
         let data: Vec<_> = net.log.iter().filter(|packet| packet.is_data()).collect();
         let in_flight = |at| {
@@ -67,7 +67,9 @@ fn small_messages_cost_one_send_each_way() {
     with_a_pair(|net| {
         let exchange = |net: &mut Network| {
             let receives = [0, 1].map(|host| net.recv(host, Matching::untagged(), vec![0; 8], ADD));
-            (0..2).for_each(|host| _ = net.send(host, 1 - host, data(8), |message| message.lazy()));
+            for host in 0..2 {
+                net.start(host, data(8), |span| Operation::send(PeerId(1 - host as u32), None, span).lazy());
+            }
             receives.into_iter().for_each(|op| _ = net.finish(op));
         };
         (0..3).for_each(|_| exchange(net));
@@ -75,7 +77,7 @@ fn small_messages_cost_one_send_each_way() {
         (0..500).for_each(|_| exchange(net));
         assert_eq!(net.now - start, 500 * LATENCY);
         let sends = net.log[first..]
-            .chunk_by(|a, b| (a.at, a.from, a.entropy, a.class) == (b.at, b.from, b.entropy, b.class));
+            .chunk_by(|a, b| (a.at, a.from, a.entropy, a.class()) == (b.at, b.from, b.entropy, b.class()));
         assert_eq!(sends.count(), 2 * 500);
     });
 }
@@ -94,9 +96,9 @@ fn a_long_read_never_runs_out_of_credit() {
         2,
         |config| config.credit_pool = 16 << 10,
         |net| {
-            let key = net.register(1, data(1 << 20), uet_core::Access::new().read()).1;
+            let key = net.expose(1, data(1 << 20), uet_core::Access::new().read()).1;
             let at = uet_core::Target::new(PeerId(1)).at(key, 0);
-            let read = net.start(0, vec![0; 1 << 20], |span| uet_core::Message::read(at, span));
+            let read = net.start(0, vec![0; 1 << 20], |span| Operation::read(at, span));
             assert!(net.finish(read) == data(1 << 20) && net.now < 50 * MILLISECOND);
         },
     );

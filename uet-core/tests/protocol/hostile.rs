@@ -2,11 +2,10 @@
 
 use super::*;
 use uet_core::wire::{Headers, Pds, Request, Ses, SesRequest};
-use uet_core::{Arrival, Endpoint, Message, OpError, RegionId, Span};
-use uet_testkit::{Fate, Host};
+use uet_testkit::Fate;
 
 /// The first packets of a message that never reached host 1, which has a receive posted for it.
-fn intercepted(net: &mut Network) -> (OpId, Vec<(Request, SesRequest)>) {
+fn intercepted(net: &mut Network) -> (Op, Vec<(Request, SesRequest)>) {
     net.rule = Box::new(|_| Fate::Drop);
     let receive = net.recv(1, Matching::tag(1), vec![0; 4096], Placement::Reduce(DType::U32, ReduceOp::Sum));
     send(net, 1, 4096);
@@ -19,8 +18,8 @@ fn intercepted(net: &mut Network) -> (OpId, Vec<(Request, SesRequest)>) {
 }
 
 fn inject(net: &mut Network, bytes: &[u8]) {
-    let Host { endpoint, memory, .. } = &mut net.hosts[1];
-    endpoint.handle_packet(net.now, Arrival::new(PeerId(0), 999), bytes, memory);
+    // Its entropy value is beyond those that host 1 has.
+    net.inject(&net.forge(0, 1, 999, bytes));
 }
 
 fn forge(net: &mut Network, (pds, ses): (Request, SesRequest), len: usize) {
@@ -44,8 +43,8 @@ fn malformed_and_foreign_packets_are_counted_and_touch_nothing() {
             forge(net, packet, 1024);
         }
         [&[][..], &[0xFF; 100], &[0x11, 0x80, 0, 0]].into_iter().for_each(|bytes| inject(net, bytes));
-        let counters = net.hosts[1].endpoint.counters();
-        assert_eq!((counters.foreign, counters.malformed, net.hosts[1].memory.placed), (1, 7, 0));
+        let counters = net[1].counters();
+        assert_eq!((counters.foreign, counters.malformed, net[1].placed()), (1, 7, 0));
         net.rule = Box::new(|_| Fate::Deliver);
         assert!(net.finish(receive) == data(4096));
     });
@@ -62,8 +61,8 @@ fn a_message_that_contradicts_itself_fails_its_receive() {
             let (receive, mut packets) = intercepted(net);
             spoil(&mut packets[1].1);
             packets[..2].iter().for_each(|&packet| forge(net, packet, 1024));
-            assert_eq!(net.wait(receive).0, Err(OpError::Abandoned(PeerId(0))));
-            assert_eq!(net.hosts[1].memory.placed, 1024);
+            assert_fails(net, receive, OpError::Abandoned(PeerId(0)));
+            assert_eq!(net[1].placed(), 1024);
         });
     }
 }
@@ -77,28 +76,8 @@ fn a_flood_of_syns_opens_few_pdcs() {
             packet.0.ids.spdcid = id;
             forge(net, packet, 1024);
         }
-        assert_eq!(net.hosts[1].endpoint.unexpected().count(), 16);
+        assert_eq!(net[1].protocol().unexpected().count(), 16);
     });
-}
-
-#[test]
-fn limits_are_errors() {
-    let mut config = Config::default();
-    config.payload_size = 100;
-    assert_eq!(
-        Endpoint::new(config).err().unwrap().to_string(),
-        "payload_size must be a multiple of 64 from 64 to 8192"
-    );
-
-    let mut config = Config::default();
-    config.max_peers = 1;
-    let mut endpoint = Endpoint::new(config).unwrap();
-    let message = |peer, len| Message::new(PeerId(peer), Span::new(RegionId(0), len));
-    for message in [message(0, 1), message(0, 1 << 32), message(0, 1).queue(4096), message(1, 1)] {
-        endpoint.send(u64::MAX, OpId(0), message);
-    }
-    let results: Vec<_> = std::iter::from_fn(|| endpoint.poll_completion()).map(|it| it.result).collect();
-    assert!(results.len() == 3 && results.iter().all(|result| matches!(result, Err(OpError::Limit(_)))));
 }
 
 #[test]
@@ -107,8 +86,11 @@ fn a_flood_that_draws_replies_leaves_room_for_data() {
     let mut packet = intercepted(net).1[0];
     (packet.0.ids.syn, packet.0.ids.dpdcid) = (false, 0x9999);
     (0..1000).for_each(|_| forge(net, packet, 1024));
-    net.send(1, 0, data(10), |message| message);
-    let mut sent = Vec::new();
-    (0..4).for_each(|_| _ = net.hosts[1].endpoint.poll_transmit(net.now, 64, &mut sent));
-    assert!(sent.len() > 128 && sent.iter().any(|packet| packet.payload.is_some()));
+    net.send(1, PeerId(0), None, data(10));
+    let start = net.log.len();
+    for _ in 0..4 {
+        net.call(1, |driver, now| driver.transmit(now, 64));
+    }
+    let sent = &net.log[start..];
+    assert!(sent.len() > 128 && sent.iter().any(|packet| packet.is_data()));
 }

@@ -1,9 +1,8 @@
 //! Opening and closing PDCs, and peers that restart or die.
 
 use super::*;
-use uet_core::OpError;
 use uet_core::wire::{ControlType, NackCode, Pds, Psn};
-use uet_testkit::{Fate, Faults, Host};
+use uet_testkit::{Fate, Faults};
 
 #[test]
 fn the_first_message_needs_no_round_trip() {
@@ -18,8 +17,8 @@ fn sequence_numbers_and_message_ids_wrap() {
     net.faults = Faults { loss: 2, reorder: 5, ..Faults::default() };
     for _ in 0..140 {
         let receives: Vec<_> = (0..500).map(|_| expect(net, 1, 500)).collect();
-        (0..500).for_each(|len| _ = net.send(0, 1, vec![1; len], |message| message.tag(1)));
-        receives.into_iter().zip(0..).for_each(|(op, len)| assert_eq!(net.wait(op).0.unwrap().len, len));
+        (0..500).for_each(|len| _ = net.send(0, PeerId(1), Some(1), vec![1; len]));
+        receives.into_iter().zip(0..).for_each(|(op, len)| assert_eq!(envelope(net, op).len, len));
     }
     assert!(
         net.log.iter().any(|it| matches!(it.headers.pds, Pds::Request(request) if request.psn == Psn(0)))
@@ -34,9 +33,9 @@ fn a_syn_that_outlives_its_pdc_is_not_executed_again() {
         |net| {
             transfer(net, 100);
             net.run_for(10 * MILLISECOND);
-            assert!(net.hosts.iter().all(|host| host.endpoint.is_closed()));
+            assert!(net.nodes().all(|host| host.protocol().is_closed()));
             let (syn, receive) = (net.log[0].clone(), expect(net, 0, 100));
-            net.replay(&syn);
+            net.inject(&syn);
             assert!(!net.has_ended(receive) && net.total(|counters| counters.stale) == 1);
             send(net, 0, 100);
             assert!(net.finish(receive) == data(100));
@@ -49,7 +48,7 @@ fn an_idle_endpoint_ends_with_no_timer() {
     with_a_pair(|net| {
         transfer(net, 100_000);
         net.run_for(60 * SECOND);
-        assert!(net.hosts.iter_mut().all(|host| host.endpoint.next_deadline().is_none()));
+        assert!((0..2).all(|host| net.call(host, |driver, now| driver.next_deadline(now)).is_none()));
     });
 }
 
@@ -58,9 +57,9 @@ fn a_close_whose_ack_is_lost_ends_on_the_nack() {
     with_a_pair(|net| {
         transfer(net, 100);
         net.once(Fate::Drop, |packet| packet.from == 1);
-        net.hosts[0].endpoint.close(net.now);
+        net.close(0);
         net.run_for(10 * RTT);
-        assert!(net.hosts[0].endpoint.is_closed());
+        assert!(net[0].protocol().is_closed());
         assert!(
             matches!(net.log.last().unwrap().headers.pds, Pds::Nack(it) if it.nack_code == NackCode::INV_DPDCID)
         );
@@ -74,8 +73,8 @@ fn a_closing_receiver_stays_until_the_sender_has_its_last_ack() {
             Box::new(|it| if it.from == 1 && it.at < 20 * MILLISECOND { Fate::Drop } else { Fate::Deliver });
         let (receive, sent) = (expect(net, 1, 100), send(net, 1, 100));
         net.finish(receive);
-        net.hosts[1].endpoint.close(net.now);
-        while !net.hosts[1].endpoint.is_closed() {
+        net.close(1);
+        while !net[1].protocol().is_closed() {
             assert!(net.now < SECOND);
             net.step(SECOND);
         }
@@ -96,13 +95,13 @@ fn a_partly_delivered_message_fails_rather_than_move_to_a_new_pdc() {
         expect(net, 1, 1 << 20);
         let (partial, queued) = (send(net, 1, 1 << 20), send(net, 2, 5000));
         net.run_for(RTT);
-        assert!(net.hosts[1].memory.placed > 0);
-        net.hosts[1] = Host::new(&config, 99);
+        assert!(net[1].placed() > 0);
+        net.reboot(1, &config, 99);
         let (again, receive) = (expect(net, 1, 1 << 20), expect(net, 2, 5000));
-        assert_eq!(net.wait(partial).0, Err(OpError::Reset(PeerId(1), NackCode::INV_DPDCID)));
+        assert_fails(net, partial, OpError::Reset(PeerId(1), NackCode::INV_DPDCID));
         assert!(net.finish(receive) == data(5000));
         net.finish(queued);
-        assert!(!net.has_ended(again) && net.hosts[1].memory.placed == 5000);
+        assert!(!net.has_ended(again) && net[1].placed() == 5000);
     }
 }
 
@@ -112,8 +111,8 @@ fn a_dead_peer_fails_sends_and_receives_after_the_timeout() {
         transfer(net, 100);
         net.rule = Box::new(|_| Fate::Drop);
         let (start, receive, sent) = (net.now, expect(net, 1, 100), send(net, 1, 100));
-        assert_eq!(net.wait(sent).0, Err(OpError::PeerSilent(PeerId(1))));
-        assert_eq!(net.wait(receive).0, Err(OpError::PeerSilent(PeerId(0))));
+        assert_fails(net, sent, OpError::PeerSilent(PeerId(1)));
+        assert_fails(net, receive, OpError::PeerSilent(PeerId(0)));
         assert!((10 * SECOND..11 * SECOND).contains(&(net.now - start)));
     });
 }
@@ -134,6 +133,6 @@ fn a_path_that_drops_only_large_packets_is_named() {
         transfer(net, 100);
         net.rule = Box::new(|packet| if packet.bytes.len() > 500 { Fate::Drop } else { Fate::Deliver });
         let sent = send(net, 1, 5000);
-        assert_eq!(net.wait(sent).0, Err(OpError::Undeliverable(PeerId(1))));
+        assert_fails(net, sent, OpError::Undeliverable(PeerId(1)));
     });
 }

@@ -1,5 +1,6 @@
-//! Real endpoints on a virtual clock. Every test runs under every congestion mode.
+//! The protocol, under real drivers on a virtual clock. Every test runs under every congestion mode.
 
+mod bare;
 mod cancelling;
 mod channels;
 mod congestion;
@@ -13,12 +14,11 @@ mod properties;
 mod recovery;
 mod remote;
 
-use uet_core::{Config, DType, Matching, Nanos, OpId, PeerId, Placement, ReduceOp};
-use uet_testkit::{Dice, Host, LATENCY, MODES, Network};
+use uet_core::{Config, DType, Envelope, Matching, Nanos, OpError, PeerId, Placement, ReduceOp};
+use uet_driver::{Error, ErrorKind, Operation};
+use uet_testkit::{LATENCY, MILLISECOND, MODES, Network, Op, Rng, SECOND};
 
 const RTT: Nanos = 2 * LATENCY;
-const MILLISECOND: Nanos = 1_000_000;
-const SECOND: Nanos = 1_000 * MILLISECOND;
 const ADD: Placement = Placement::Reduce(DType::U8, ReduceOp::Sum);
 
 fn in_every_mode(hosts: usize, adjust: impl Fn(&mut Config), test: impl Fn(&mut Network)) {
@@ -35,16 +35,16 @@ fn with_a_pair(test: impl Fn(&mut Network)) {
 }
 
 fn data(len: usize) -> Vec<u8> {
-    Dice::new(len as u64).bytes(len)
+    Rng::new(len as u64).bytes(len)
 }
 
 /// A receive on host 1 that adds to zeros, so that a byte placed twice shows.
-fn expect(net: &mut Network, tag: u64, len: usize) -> OpId {
+fn expect(net: &mut Network, tag: u64, len: usize) -> Op {
     net.recv(1, Matching::tag(tag).from(PeerId(0)), vec![0; len], ADD)
 }
 
-fn send(net: &mut Network, tag: u64, len: usize) -> OpId {
-    net.send(0, 1, data(len), |message| message.tag(tag))
+fn send(net: &mut Network, tag: u64, len: usize) -> Op {
+    net.send(0, PeerId(1), Some(tag), data(len))
 }
 
 /// Moves `len` bytes from host 0 to host 1. Returns how long they took to arrive.
@@ -56,20 +56,34 @@ fn transfer(net: &mut Network, len: usize) -> Nanos {
     time
 }
 
-/// Calls the endpoint of one host directly.
-fn call<T>(
-    net: &mut Network,
-    host: usize,
-    act: impl FnOnce(&mut uet_core::Endpoint, Nanos, &mut uet_testkit::CheckedMemory) -> T,
-) -> T {
-    let Host { endpoint, memory, .. } = &mut net.hosts[host];
-    act(endpoint, net.now, memory)
+/// Waits for an operation to succeed.
+#[track_caller]
+fn envelope(net: &mut Network, op: Op) -> Envelope {
+    net.completion(op).envelope.unwrap()
 }
 
-fn cancel_operation(net: &mut Network, host: usize, op: OpId) {
-    call(net, host, |endpoint, now, memory| endpoint.cancel_operation(now, op, memory));
+/// Whether the driver's error is its wording of the core's.
+fn reports(error: &Error, cause: OpError) -> bool {
+    error.peer() == cause.peer() && error.to_string().contains(&cause.to_string())
+}
+
+#[track_caller]
+fn assert_fails(net: &mut Network, op: Op, cause: OpError) {
+    let error = net.failure(op);
+    assert!(reports(&error, cause), "{error:?} is not {cause:?}");
+}
+
+/// Of the core's errors, only [`OpError::Limit`] is invalid and about no peer.
+#[track_caller]
+fn assert_is_beyond_a_limit(net: &mut Network, op: Op) {
+    let error = net.failure(op);
+    assert_eq!((error.kind(), error.peer()), (ErrorKind::Invalid, None), "{error}");
+}
+
+fn cancel_unmatched(net: &mut Network, op: Op) -> bool {
+    net.call(op.host, |driver, _| driver.cancel_unmatched(op.id))
 }
 
 fn unexpected(net: &Network) -> usize {
-    net.hosts[1].endpoint.unexpected().count()
+    net[1].protocol().unexpected().count()
 }

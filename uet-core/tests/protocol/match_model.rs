@@ -2,7 +2,6 @@
 
 use super::*;
 use proptest::prelude::*;
-use uet_core::OpError;
 
 #[derive(Clone, Copy)]
 struct Sent {
@@ -21,12 +20,12 @@ struct Wanted {
 }
 
 impl Wanted {
-    fn random(dice: &mut Dice) -> Self {
+    fn random(rng: &mut Rng) -> Self {
         Self {
-            source: dice.pick(&[None, Some(0), Some(2)]),
-            queue: dice.pick(&[0, 0, 5]),
-            tag: random_tag(dice),
-            ignored: dice.pick(&[0, 0, 0, 1, 6, u64::MAX]),
+            source: rng.pick(&[None, Some(0), Some(2)]),
+            queue: rng.pick(&[0, 0, 5]),
+            tag: random_tag(rng),
+            ignored: rng.pick(&[0, 0, 0, 1, 6, u64::MAX]),
         }
     }
 
@@ -46,31 +45,27 @@ impl Wanted {
     }
 }
 
-fn random_tag(dice: &mut Dice) -> Option<u64> {
-    if dice.chance(15) { None } else { Some(dice.below(8)) }
+fn random_tag(rng: &mut Rng) -> Option<u64> {
+    if rng.chance(15) { None } else { Some(rng.below(8)) }
 }
 
 #[derive(Default)]
 struct Lists {
-    posted: Vec<(OpId, Wanted)>,
+    posted: Vec<(Op, Wanted)>,
     unexpected: Vec<Sent>,
     claimed: Vec<(Matching, u64)>,
 }
 
-fn assert_received(net: &mut Network, op: OpId, number: u64) {
+fn assert_received(net: &mut Network, op: Op, number: u64) {
     assert!(net.has_ended(op));
-    assert_eq!(net.wait(op).0.unwrap().data, Some(number));
+    assert_eq!(envelope(net, op).data, Some(number));
 }
 
 impl Lists {
     fn send(&mut self, net: &mut Network, sent: Sent) {
-        let op = net.send(sent.peer as usize, 1, data(1), |message| {
-            let message = message.queue(sent.queue).data(sent.number);
-            match sent.tag {
-                Some(tag) => message.tag(tag),
-                None => message,
-            }
-        });
+        let to = uet_core::Target::new(PeerId(1)).index(sent.queue);
+        let op = net
+            .start(sent.peer as usize, data(1), |span| Operation::send(to, sent.tag, span).data(sent.number));
         net.finish(op);
         match self.posted.iter().position(|(_, wanted)| wanted.fits(&sent)) {
             Some(at) => assert_received(net, self.posted.remove(at).0, sent.number),
@@ -89,9 +84,9 @@ impl Lists {
     fn claim(&mut self, net: &mut Network, wanted: Wanted) {
         let at = self.unexpected.iter().position(|sent| wanted.fits(sent));
         let number = at.map(|at| self.unexpected.remove(at).number);
-        let endpoint = &mut net.hosts[1].endpoint;
-        assert_eq!(endpoint.peek(wanted.matching().any_order()).and_then(|it| it.data), number);
-        let claimed = endpoint.claim(wanted.matching());
+        let driver = &mut net[1].driver;
+        assert_eq!(driver.protocol().peek(wanted.matching().any_order()).and_then(|it| it.data), number);
+        let claimed = driver.claim(wanted.matching());
         assert_eq!(claimed.and_then(|it| it.0.data), number);
         self.claimed.extend(claimed.map(|it| it.1).zip(number));
     }
@@ -107,28 +102,28 @@ proptest! {
 }
 
 fn run(seed: u64) {
-    let (mut dice, mut lists) = (Dice::new(seed), Lists::default());
+    let (mut rng, mut lists) = (Rng::new(seed), Lists::default());
     let net = &mut Network::new(3, &uet_testkit::config(MODES[2]), seed);
     let (mut max_posted, mut max_unexpected) = (0, 0);
     for number in 0..1000 {
         // Phases of sending and of posting take both lists past the length at which they are indexed.
         let send_percent = [95, 5, 5, 90, 50][number as usize / 100 % 5];
-        if dice.chance(6) {
-            lists.claim(net, Wanted::random(&mut dice));
-        } else if dice.chance(5)
+        if rng.chance(6) {
+            lists.claim(net, Wanted::random(&mut rng));
+        } else if rng.chance(5)
             && let Some((matching, number)) = lists.claimed.pop()
         {
             let op = net.recv(1, matching, vec![0], ADD);
             assert_received(net, op, number);
-        } else if dice.chance(10) && !lists.posted.is_empty() {
-            let (op, _) = lists.posted.remove(dice.below(lists.posted.len() as u64) as usize);
-            cancel_operation(net, 1, op);
-            assert_eq!(net.wait(op).0, Err(OpError::Cancelled));
-        } else if dice.chance(send_percent) {
-            let (peer, queue) = (dice.pick(&[0, 2]), dice.pick(&[0, 0, 5]));
-            lists.send(net, Sent { peer, queue, tag: random_tag(&mut dice), number });
+        } else if rng.chance(10) && !lists.posted.is_empty() {
+            let (op, _) = lists.posted.remove(rng.below(lists.posted.len() as u64) as usize);
+            net.cancel(op);
+            assert_fails(net, op, OpError::Cancelled);
+        } else if rng.chance(send_percent) {
+            let (peer, queue) = (rng.pick(&[0, 2]), rng.pick(&[0, 0, 5]));
+            lists.send(net, Sent { peer, queue, tag: random_tag(&mut rng), number });
         } else {
-            lists.post(net, Wanted::random(&mut dice));
+            lists.post(net, Wanted::random(&mut rng));
         }
         assert_eq!(unexpected(net), lists.unexpected.len() + lists.claimed.len());
         max_posted = max_posted.max(lists.posted.len());

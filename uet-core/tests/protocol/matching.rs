@@ -1,7 +1,6 @@
 //! Which receive a message finds, and what happens when it finds none.
 
 use super::*;
-use uet_core::OpError;
 use uet_core::wire::ReturnCode;
 use uet_testkit::{Fate, Packet};
 
@@ -14,7 +13,7 @@ fn a_message_that_overtakes_waits_its_turn_unless_its_tag_is_unique() {
         [(1, 10), (1, 20), (2, 30)].into_iter().for_each(|(tag, len)| _ = send(net, tag, len));
         net.finish(unique);
         assert!(!net.has_ended(receives[0]) && net.total(|counters| counters.stashed) == 1);
-        assert_eq!(receives.map(|op| net.wait(op).0.unwrap().len), [10, 20]);
+        assert_eq!(receives.map(|op| envelope(net, op).len), [10, 20]);
     });
 }
 
@@ -24,19 +23,19 @@ fn queues_sources_and_ignored_bits_select() {
         3,
         |_| {},
         |net| {
-            net.send(0, 1, data(1), |message| message.tag(0x15).queue(7));
-            net.send(0, 1, data(2), |message| message.tag(0x15));
-            net.send(2, 1, data(3), |message| message.tag(0x15));
-            net.send(2, 1, data(4), |message| message);
+            net.send(0, uet_core::Target::new(PeerId(1)).index(7), Some(0x15), data(1));
+            net.send(0, PeerId(1), Some(0x15), data(2));
+            net.send(2, PeerId(1), Some(0x15), data(3));
+            net.send(2, PeerId(1), None, data(4));
             let wanted = [
                 Matching::untagged(),
                 Matching::tag(0x15).from(PeerId(2)),
                 Matching::tag(0x10).ignoring(0xF),
             ];
             let receives = wanted.map(|matching| net.recv(1, matching, vec![0; 8], ADD));
-            assert_eq!(receives.map(|op| net.wait(op).0.unwrap().len), [4, 3, 2]);
+            assert_eq!(receives.map(|op| envelope(net, op).len), [4, 3, 2]);
             assert_eq!(
-                net.hosts[1].endpoint.unexpected().map(|envelope| envelope.queue).collect::<Vec<_>>(),
+                net[1].protocol().unexpected().map(|envelope| envelope.queue).collect::<Vec<_>>(),
                 [7]
             );
         },
@@ -58,7 +57,7 @@ fn a_deferred_attempt_places_nothing_even_if_its_receive_is_posted_midway() {
             assert_eq!(net.total(|counters| counters.deferred), 1);
             let receive = expect(net, 1, 10_000);
             assert!(net.finish(receive) == data(10_000));
-            assert_eq!(net.hosts[1].memory.placed, 10_000);
+            assert_eq!(net[1].placed(), 10_000);
             net.finish(sent);
         },
     );
@@ -77,9 +76,7 @@ fn far_more_than_the_stash_can_be_received_last_message_first() {
                 assert!(net.finish(receive) == data(3000 + tag as usize));
             }
             sends.into_iter().for_each(|op| _ = net.finish(op));
-            assert!(
-                net.hosts[1].memory.peak_stashed <= 10_000 && net.total(|counters| counters.deferred) == 97
-            );
+            assert!(net[1].peak_stashed <= 10_000 && net.total(|counters| counters.deferred) == 97);
         },
     );
 }
@@ -93,7 +90,7 @@ fn beyond_the_table_senders_are_held_back_for_as_long_as_it_takes() {
             (0..20).for_each(|len| _ = send(net, 1, len));
             net.run_for(15 * SECOND);
             assert!(
-                net.hosts[1].endpoint.unexpected().count() <= 8 && net.total(|counters| counters.refused) > 0
+                net[1].protocol().unexpected().count() <= 8 && net.total(|counters| counters.refused) > 0
             );
             for len in 0..20 {
                 let receive = expect(net, 1, len);
@@ -107,14 +104,16 @@ fn beyond_the_table_senders_are_held_back_for_as_long_as_it_takes() {
 fn a_message_that_does_not_fit_places_nothing_and_fails_both_ends() {
     with_a_pair(|net| {
         let (receive, sent) = (expect(net, 1, 4999), send(net, 1, 5000));
-        assert_eq!(
-            net.wait(receive),
-            (Err(OpError::DoesNotFit { peer: PeerId(0), len: 5000, room: 4999 }), vec![0; 4999])
-        );
-        assert_eq!(net.wait(sent).0, Err(OpError::Refused(PeerId(1), ReturnCode::TOO_LONG)));
+        let (completion, bytes) = net.wait(receive);
+        assert!(reports(
+            &completion.error.unwrap(),
+            OpError::DoesNotFit { peer: PeerId(0), len: 5000, room: 4999 }
+        ));
+        assert_eq!(bytes, [0; 4999]);
+        assert_fails(net, sent, OpError::Refused(PeerId(1), ReturnCode::TOO_LONG));
         let halves = net.recv(1, Matching::tag(2), vec![0; 8], Placement::Reduce(DType::F32, ReduceOp::Sum));
         send(net, 2, 6);
-        assert!(matches!(net.wait(halves).0, Err(OpError::DoesNotFit { .. })));
+        assert_fails(net, halves, OpError::DoesNotFit { peer: PeerId(0), len: 6, room: 8 });
         transfer(net, 5000);
     });
 }
@@ -124,7 +123,7 @@ fn an_urgent_message_passes_queued_data() {
     with_a_pair(|net| {
         let (bulk, urgent) = (expect(net, 1, 1 << 20), expect(net, 2, 10));
         send(net, 1, 1 << 20);
-        net.send(0, 1, data(10), |message| message.tag(2).urgent());
+        net.start(0, data(10), |span| Operation::send(PeerId(1), Some(2), span).urgent());
         net.finish(urgent);
         assert!(net.now == LATENCY && !net.has_ended(bulk));
     });
@@ -139,20 +138,22 @@ fn data_survives_reordering_buffering_and_deferral() {
             |net| {
                 let posted = is_expected.then(|| expect(net, 1, 5000));
                 net.once(Fate::Delay(RTT / 4), Packet::is_data);
-                net.send(0, 1, data(5000), |message| message.tag(1).data(77));
+                net.start(0, data(5000), |span| Operation::send(PeerId(1), Some(1), span).data(77));
                 net.run_for(LATENCY + 1);
-                let endpoint = &mut net.hosts[1].endpoint;
-                assert_eq!(endpoint.unexpected().count(), usize::from(!is_expected));
+                let driver = &mut net[1].driver;
+                assert_eq!(driver.protocol().unexpected().count(), usize::from(!is_expected));
                 assert!(
-                    endpoint.peek(Matching::tag(1)).is_none() && endpoint.claim(Matching::tag(1)).is_none()
+                    driver.protocol().peek(Matching::tag(1)).is_none()
+                        && driver.claim(Matching::tag(1)).is_none()
                 );
                 let receive = posted.unwrap_or_else(|| {
                     net.run_for(SECOND);
-                    let (envelope, claimed) = net.hosts[1].endpoint.claim(Matching::tag(1)).unwrap();
+                    let (envelope, claimed) = net[1].driver.claim(Matching::tag(1)).unwrap();
                     assert_eq!(envelope.data, Some(77));
                     net.recv(1, claimed, vec![0; 5000], ADD)
                 });
-                assert_eq!((net.wait(receive).0.unwrap().data, net.value(receive)), (Some(77), 77));
+                let completion = net.completion(receive);
+                assert_eq!((completion.envelope.unwrap().data, completion.value), (Some(77), 77));
             },
         );
     }
@@ -169,8 +170,10 @@ fn a_truncating_receive_takes_the_start_and_both_ends_succeed() {
                     let sent = send(net, 1, 5000);
                     net.run_for(wait);
                     let receive = net.recv(1, Matching::tag(1).truncating(), vec![0; room], ADD);
-                    let (result, bytes) = net.wait(receive);
-                    assert!(result.unwrap().len == 5000 && bytes == data(5000)[..room]);
+                    let (completion, bytes) = net.wait(receive);
+                    // The core reports success, and the driver adds that the message was longer than the receive.
+                    assert_eq!(completion.error.unwrap().kind(), ErrorKind::Truncated);
+                    assert!(completion.envelope.unwrap().len == 5000 && bytes == data(5000)[..room]);
                     net.finish(sent);
                 }
                 assert_eq!(

@@ -4,7 +4,7 @@ use super::*;
 use std::collections::BTreeMap;
 use uet_core::Delivery;
 use uet_core::wire::Psn;
-use uet_testkit::{Faults, Model};
+use uet_testkit::{Faults, Model, seeds};
 
 const HOSTS: usize = 3;
 
@@ -18,22 +18,22 @@ struct Exchange {
 }
 
 impl Exchange {
-    fn random(dice: &mut Dice) -> Self {
-        let from = dice.below(HOSTS as u64) as usize;
-        let len = dice.pick(&[0, 1, 64, 1024, 1025, 5000, 40_000, 150_000]);
-        let tag = dice.pick(&[None, Some(1), Some(2)]);
-        let base = dice.chance(70).then(|| dice.bytes(len));
-        Self { from, to: (from + dice.pick(&[1, 1, 2])) % HOSTS, tag, bytes: dice.bytes(len), base }
+    fn random(rng: &mut Rng) -> Self {
+        let from = rng.below(HOSTS as u64) as usize;
+        let len = rng.pick(&[0, 1, 64, 1024, 1025, 5000, 40_000, 150_000]);
+        let tag = rng.pick(&[None, Some(1), Some(2)]);
+        let base = rng.chance(70).then(|| rng.bytes(len));
+        Self { from, to: (from + rng.pick(&[1, 1, 2])) % HOSTS, tag, bytes: rng.bytes(len), base }
     }
 
-    fn send(&self, net: &mut Network, lazy: bool) -> OpId {
-        net.send(self.from, self.to, self.bytes.clone(), |message| {
-            let message = self.tag.map_or(message, |tag| message.tag(tag));
-            if lazy { message.lazy() } else { message }
+    fn send(&self, net: &mut Network, lazy: bool) -> Op {
+        net.start(self.from, self.bytes.clone(), |span| {
+            let send = Operation::send(PeerId(self.to as u32), self.tag, span);
+            if lazy { send.lazy() } else { send }
         })
     }
 
-    fn recv(&self, net: &mut Network) -> OpId {
+    fn recv(&self, net: &mut Network) -> Op {
         let matching = self.tag.map_or(Matching::untagged(), Matching::tag).from(PeerId(self.from as u32));
         match &self.base {
             Some(base) => net.recv(self.to, matching, base.clone(), ADD),
@@ -47,29 +47,31 @@ impl Exchange {
     }
 }
 
-fn random_network(seed: u64, dice: &mut Dice) -> (Network, Config) {
-    let profile = dice.pick(&[uet_testkit::config, uet_testkit::config, uet_testkit::fabric_config]);
+fn random_network(seed: u64, rng: &mut Rng) -> (Network, Config) {
+    let profile = rng.pick(&[uet_testkit::config, uet_testkit::config, uet_testkit::fabric_config]);
     let mut config = profile(MODES[seed as usize % 3]);
-    config.stash_bytes = dice.pick(&[0, 6000, 1 << 20]);
-    config.max_unexpected = dice.pick(&[2, 1000]);
-    config.max_burst = dice.pick(&[1, 15]);
-    config.standing_credit = dice.pick(&[1, 16 << 10]);
+    config.stash_bytes = rng.pick(&[0, 6000, 1 << 20]);
+    config.max_unexpected = rng.pick(&[2, 1000]);
+    config.max_burst = rng.pick(&[1, 15]);
+    config.standing_credit = rng.pick(&[1, 16 << 10]);
     (config.random_start, config.sprays_packets) = (seed.is_multiple_of(4), seed.is_multiple_of(5));
-    config.idle_timeout = dice.pick(&[MILLISECOND, SECOND]);
-    config.start_psn = dice.chance(50).then(|| Psn(u32::MAX - dice.below(200) as u32));
+    config.idle_timeout = rng.pick(&[MILLISECOND, SECOND]);
+    config.start_psn = rng.chance(50).then(|| Psn(u32::MAX - rng.below(200) as u32));
     let mut net = Network::new(HOSTS, &config, seed);
-    net.faults = Faults::random(dice);
+    net.faults = Faults::random(rng);
     (net, config)
 }
 
-fn pause(net: &mut Network, dice: &mut Dice) {
-    net.run_for(dice.pick(&[0, 0, 0, 0, RTT / 2, RTT, 3 * MILLISECOND]));
+fn pause(net: &mut Network, rng: &mut Rng) {
+    net.run_for(rng.pick(&[0, 0, 0, 0, RTT / 2, RTT, 3 * MILLISECOND]));
 }
 
 fn close(net: &mut Network) {
     net.faults = Faults::default();
     net.run_for(SECOND);
-    net.hosts.iter_mut().for_each(|host| host.endpoint.close(net.now));
+    for host in 0..net.host_count() {
+        net.close(host);
+    }
     net.run_for(SECOND);
 }
 
@@ -77,35 +79,37 @@ fn close(net: &mut Network) {
 #[test]
 fn every_message_arrives_exactly_once_and_in_send_order() {
     let mut totals = BTreeMap::new();
-    for seed in 0..seeds(600) {
-        let mut dice = Dice::new(seed);
-        let (mut net, config) = random_network(seed, &mut dice);
+    for seed in seeds(600) {
+        let mut rng = Rng::new(seed);
+        let (mut net, config) = random_network(seed, &mut rng);
         println!("seed {seed}: {:?}", net.faults);
-        let exchanges: Vec<_> = (0..24).map(|_| Exchange::random(&mut dice)).collect();
+        let exchanges: Vec<_> = (0..24).map(|_| Exchange::random(&mut rng)).collect();
         let (mut sends, mut receives) = (Vec::new(), Vec::new());
-        let eagerness = dice.pick(&[20, 50, 80]);
+        let eagerness = rng.pick(&[20, 50, 80]);
         while sends.len() + receives.len() < 2 * exchanges.len() {
             match (exchanges.get(sends.len()), exchanges.get(receives.len())) {
                 (Some(next), None) => sends.push(next.send(&mut net, false)),
-                (Some(next), _) if dice.chance(eagerness) => sends.push(next.send(&mut net, dice.chance(50))),
+                (Some(next), _) if rng.chance(eagerness) => sends.push(next.send(&mut net, rng.chance(50))),
                 (_, next) => receives.push(next.unwrap().recv(&mut net)),
             }
-            pause(&mut net, &mut dice);
+            pause(&mut net, &mut rng);
         }
         for ((exchange, send), receive) in exchanges.iter().zip(sends).zip(receives) {
-            let (result, bytes) = net.wait(receive);
-            assert_eq!(result.map(|envelope| envelope.len as usize), Ok(exchange.bytes.len()));
+            let (completion, bytes) = net.wait(receive);
+            assert_eq!(
+                completion.into_result().unwrap().envelope.unwrap().len as usize,
+                exchange.bytes.len()
+            );
             assert!(bytes == exchange.expected());
             net.finish(send);
         }
         close(&mut net);
-        for host in &net.hosts {
-            assert_eq!((host.endpoint.unexpected().count(), host.memory.stashed), (0, 0));
-            assert!(host.memory.peak_stashed <= config.stash_bytes);
-            host.endpoint
-                .counters()
-                .named()
-                .for_each(|(name, count)| *totals.entry(name).or_insert(0) += count);
+        for host in net.nodes() {
+            assert_eq!((host.protocol().unexpected().count(), host.stashed()), (0, 0));
+            assert!(host.peak_stashed <= config.stash_bytes);
+            for (name, count) in host.counters().named() {
+                *totals.entry(name).or_insert(0) += count;
+            }
         }
     }
     let faults =
@@ -119,16 +123,16 @@ fn every_message_arrives_exactly_once_and_in_send_order() {
 #[test]
 fn every_operation_in_every_mode_does_exactly_what_the_model_says() {
     let (mut lost_datagrams, mut out_of_order, mut duplicates) = (0, 0, 0);
-    for seed in 0..seeds(300) {
-        let mut dice = Dice::new(seed);
-        let (mut net, _) = random_network(seed, &mut dice);
+    for seed in seeds(300) {
+        let mut rng = Rng::new(seed);
+        let (mut net, _) = random_network(seed, &mut rng);
         println!("seed {seed}: {:?}", net.faults);
         let mut model = Model::new(&mut net);
         for _ in 0..40 {
-            let (from, kind) = (dice.below(2) as usize, dice.below(Model::KINDS.into()) as u8);
-            let delivery = dice.pick(&[Delivery::Rud, Delivery::Rod, Delivery::Rudi]);
-            model.start(&mut net, from, kind, delivery, dice.pick(&[0, 1, 16, 17, 1024, 1025, 5000, 40_000]));
-            pause(&mut net, &mut dice);
+            let (from, kind) = (rng.below(2) as usize, rng.below(Model::KINDS.into()) as u8);
+            let delivery = rng.pick(&[Delivery::Rud, Delivery::Rod, Delivery::Rudi]);
+            model.start(&mut net, from, kind, delivery, rng.pick(&[0, 1, 16, 17, 1024, 1025, 5000, 40_000]));
+            pause(&mut net, &mut rng);
         }
         lost_datagrams += model.verify(&mut net);
         close(&mut net);
@@ -138,22 +142,22 @@ fn every_operation_in_every_mode_does_exactly_what_the_model_says() {
     assert!(lost_datagrams > 50 && out_of_order > 1000 && duplicates > 1000);
 }
 
-/// The test network panics if a span is touched after its operation has ended.
+/// The driver panics if a span is touched after its operation has ended.
 #[test]
 fn cancelling_at_any_moment_spoils_no_other_message() {
     let (mut cancelled, mut abandoned) = (0, 0);
-    for seed in 0..seeds(300) {
-        let mut dice = Dice::new(seed);
-        let (mut net, _) = random_network(seed, &mut dice);
+    for seed in seeds(300) {
+        let mut rng = Rng::new(seed);
+        let (mut net, _) = random_network(seed, &mut rng);
         println!("seed {seed}: {:?}", net.faults);
         let mut pairs = Vec::new();
         for tag in 0..12 {
-            let exchange = Exchange { tag: Some(tag), ..Exchange::random(&mut dice) };
+            let exchange = Exchange { tag: Some(tag), ..Exchange::random(&mut rng) };
             let send = exchange.send(&mut net, false);
-            pause(&mut net, &mut dice);
+            pause(&mut net, &mut rng);
             let receive = exchange.recv(&mut net);
-            pause(&mut net, &mut dice);
-            let victim = dice.pick(&[None, Some(send), Some(receive)]);
+            pause(&mut net, &mut rng);
+            let victim = rng.pick(&[None, Some(send), Some(receive)]);
             if let Some(victim) = victim {
                 net.cancel(victim);
                 assert!(net.has_ended(victim));
@@ -173,17 +177,17 @@ fn cancelling_at_any_moment_spoils_no_other_message() {
                 net.run_for(MILLISECOND);
                 net.cancel(receive);
             }
-            let (sent, (received, bytes)) = (net.wait(send).0, net.wait(receive));
-            assert!(victim.is_some() || (sent.is_ok() && received.is_ok()), "{sent:?} {received:?}");
-            assert!(received.is_err() || bytes == exchange.expected());
-            cancelled += u64::from(sent == Err(uet_core::OpError::Cancelled));
-            abandoned += u64::from(matches!(received, Err(uet_core::OpError::Abandoned(_))));
+            let (send_error, (received, bytes)) = (net.wait(send).0.error, net.wait(receive));
+            let receive_error = received.error;
+            assert!(
+                victim.is_some() || (send_error.is_none() && receive_error.is_none()),
+                "{send_error:?} {receive_error:?}"
+            );
+            assert!(receive_error.is_some() || bytes == exchange.expected());
+            let abandonment = OpError::Abandoned(PeerId(exchange.from as u32));
+            cancelled += u64::from(send_error.is_some_and(|error| reports(&error, OpError::Cancelled)));
+            abandoned += u64::from(receive_error.is_some_and(|error| reports(&error, abandonment)));
         }
     }
     assert!(cancelled > 100 && abandoned > 20, "{cancelled} {abandoned}");
-}
-
-/// `UET_TEST_SEEDS` makes a longer search of it.
-fn seeds(usual: u64) -> u64 {
-    std::env::var("UET_TEST_SEEDS").map_or(usual, |text| text.parse().unwrap())
 }

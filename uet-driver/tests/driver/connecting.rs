@@ -6,7 +6,7 @@ use std::time::Duration;
 use uet_core::link::Address;
 use uet_core::{AtomicOp, Delivery};
 use uet_driver::ProbePlan;
-use uet_testkit::driven::{Host, ProbeKind, address};
+use uet_testkit::{Host, ProbeKind, address};
 
 #[test]
 fn connecting_takes_two_round_trips_and_then_either_end_can_send() {
@@ -195,9 +195,9 @@ fn a_failed_connection_leaves_no_messages_behind() {
     net.run_for(MILLISECOND);
     let greeting = net.send(SERVER, joined(net, SERVER)[0], None, data(100));
     net.finish(greeting);
-    assert_eq!(net[1].driver.memory().stashed_bytes(), 100);
+    assert_eq!(net[1].stashed(), 100);
     net.cancel(op);
-    assert_eq!(net[1].driver.memory().stashed_bytes(), 0);
+    assert_eq!(net[1].stashed(), 0);
 }
 
 #[test]

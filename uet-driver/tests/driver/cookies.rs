@@ -2,7 +2,7 @@
 
 use super::endpoints::*;
 use super::*;
-use uet_testkit::driven::{ProbeField, ProbeKind};
+use uet_testkit::{ProbeField, ProbeKind};
 
 /// A `Connect` of host 1 that has not reached the server. Host 1 is dead, so it sends no other.
 fn intercepted_connect(net: &mut Network) -> Packet {
@@ -69,7 +69,7 @@ fn a_stranger_gets_no_more_bytes_than_it_sends_and_its_data_is_dropped() {
     let server = net[1].driver.add_peer(address).unwrap();
     let sent = net.send(1, server, None, data(10));
     assert_eq!(net.failure(sent).kind(), ErrorKind::Peer);
-    assert!(net[SERVER].history.is_empty() && net[SERVER].driver.protocol().peer_ids().count() == 0);
+    assert!(net[SERVER].history.is_empty() && net[SERVER].protocol().peer_ids().count() == 0);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::endpoints::*;
 use super::*;
-use uet_testkit::driven::{ProbeKind, address};
+use uet_testkit::{ProbeKind, address};
 
 /// A server, and its clients on hosts 1 and 2. Each client knows the server as peer 0.
 fn two_clients(security: Security) -> (Network, [PeerId; 2]) {
@@ -85,7 +85,7 @@ fn one_clients_death_ends_only_its_own_operations() {
         let half_received = net.recv(SERVER, half_received, vec![0; 1 << 20], ADD);
         let waiting = net.recv(SERVER, waiting, vec![0; 10], ADD);
         net.send(1, PeerId(0), Some(3), data(1 << 20));
-        net.run_until(|net| net[SERVER].reduced > 0);
+        net.run_until(|net| net[SERVER].placed() > 0);
         net.kill(1);
         for op in with_dead.into_iter().chain([half_received]) {
             assert_error(&net.failure(op), ErrorKind::Peer, Some(clients[0]), "stopped answering");
@@ -125,7 +125,7 @@ fn removing_a_peer_fails_its_operations_drops_its_messages_and_tells_it() {
         net.send(1, PeerId(0), Some(7), data(100));
         let theirs = net.recv(1, Matching::tag(8).from(PeerId(0)), vec![0; 10], ADD);
         net.run_for(100 * MILLISECOND);
-        assert_eq!(net[SERVER].driver.memory().stashed_bytes(), 100);
+        assert_eq!(net[SERVER].stashed(), 100);
 
         net.faults = Faults::loss(if loses_the_goodbye { 100 } else { 0 });
         net.call(SERVER, |driver, _| driver.remove_peer(clients[0])).unwrap();
@@ -135,7 +135,7 @@ fn removing_a_peer_fails_its_operations_drops_its_messages_and_tells_it() {
             assert!(net.has_ended(op));
             assert_error(&net.failure(op), ErrorKind::Peer, Some(clients[0]), "it was removed");
         }
-        assert!(net[SERVER].driver.memory().stashed_bytes() == 0 && left(net, SERVER).is_empty());
+        assert!(net[SERVER].stashed() == 0 && left(net, SERVER).is_empty());
 
         let start = net.now;
         assert_error(&net.failure(theirs), ErrorKind::Peer, Some(PeerId(0)), "connect to it again");
@@ -170,10 +170,10 @@ fn whole_messages_of_a_departed_peer_can_still_be_received() {
     let span = net[SERVER].driver.memory_mut().allocate(8);
     let error = net.try_post(SERVER, Operation::recv(Matching::tag(5).from(client), span)).unwrap_err();
     assert_error(&error, ErrorKind::Peer, Some(client), "has left");
-    assert_eq!(net[SERVER].driver.memory().stashed_bytes(), 20_004);
+    assert_eq!(net[SERVER].stashed(), 20_004);
     net[SERVER].driver.remove_peer(client).unwrap();
-    assert_eq!(net[SERVER].driver.memory().stashed_bytes(), 0);
-    assert!(net[SERVER].driver.protocol().peer_ids().all(|peer| peer != client));
+    assert_eq!(net[SERVER].stashed(), 0);
+    assert!(net[SERVER].protocol().peer_ids().all(|peer| peer != client));
 }
 
 #[test]
@@ -242,6 +242,6 @@ fn connecting_again_to_a_restarted_server_gives_it_a_new_id() {
     assert_eq!(net.completion(op).peer, Some(PeerId(1)));
     assert_eq!((net.failure(with_old).kind(), left(net, 1)), (ErrorKind::Peer, vec![PeerId(0)]));
     net.finish(greeting);
-    let senders: Vec<_> = net[1].driver.protocol().unexpected().map(|message| message.peer).collect();
+    let senders: Vec<_> = net[1].protocol().unexpected().map(|message| message.peer).collect();
     assert_eq!(senders, [PeerId(1)]);
 }

@@ -3,7 +3,7 @@
 use super::*;
 use uet_core::link::Address;
 use uet_driver::Options;
-use uet_testkit::driven::{Host, ProbeKind, VirtualLink, address};
+use uet_testkit::{Host, ProbeKind, VirtualLink, address};
 use uet_tss::{Domain, DomainKey, Identity};
 
 /// The host that accepts peers.

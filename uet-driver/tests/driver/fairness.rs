@@ -26,7 +26,7 @@ fn channels_share_the_way_to_a_peer_evenly() {
         net.start(0, data(2 << 20), |span| Operation::send(PeerId(1), Some(tag), span).channel(tag as u32));
     }
     net.run_until(|net| receives.iter().any(|&op| net.has_ended(op)));
-    assert!(net[1].reduced > 3 << 20, "{} bytes had come", net[1].reduced);
+    assert!(net[1].placed() > 3 << 20, "{} bytes had come", net[1].placed());
     for receive in receives {
         assert!(net.finish(receive) == data(2 << 20));
     }

@@ -4,7 +4,7 @@
 #![allow(unsafe_code, reason = "lending a pointer is unsafe")]
 
 use uet_driver::{Buffer, Operation, UserBuffer};
-use uet_testkit::driven::{Network, Op};
+use uet_testkit::{Network, Op};
 
 /// How memory is lent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

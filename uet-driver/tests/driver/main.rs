@@ -14,8 +14,7 @@ mod progress;
 
 use uet_core::{Access, Congestion, DType, Matching, Nanos, PeerId, Placement, ReduceOp, Target};
 use uet_driver::{CompletionKind, Error, ErrorKind, Operation};
-use uet_testkit::driven::{Fate, Faults, LATENCY, Network, Op, Packet};
-use uet_testkit::{MILLISECOND, Rng, SECOND, seeds};
+use uet_testkit::{Fate, Faults, LATENCY, MILLISECOND, Network, Op, Packet, Rng, SECOND, seeds};
 
 const RTT: Nanos = 2 * LATENCY;
 const DAY: Nanos = 86_400 * SECOND;

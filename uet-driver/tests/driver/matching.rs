@@ -80,17 +80,17 @@ fn without_truncation_a_long_message_is_a_mismatch_at_both_ends() {
     assert_error(&net.failure(receive), ErrorKind::Mismatch, Some(PeerId(0)), "9 bytes");
     let error = net.failure(sent);
     assert_error(&error, ErrorKind::Mismatch, Some(PeerId(1)), "large enough");
-    assert_eq!((error.return_code(), net[1].reduced), (Some(ReturnCode::TOO_LONG), 0));
+    assert_eq!((error.return_code(), net[1].placed()), (Some(ReturnCode::TOO_LONG), 0));
 }
 
 #[test]
 fn peeking_leaves_a_message_and_claiming_reserves_it() {
     let net = &mut network(2, 1);
     let any = Matching::tag(0).ignoring(u64::MAX);
-    assert!(net[1].driver.protocol().peek(any).is_none() && net[1].driver.claim(any).is_none());
+    assert!(net[1].protocol().peek(any).is_none() && net[1].driver.claim(any).is_none());
     let sends = [send(net, 5, 2 << 20), send(net, 6, 20)];
     net.run_for(100 * MILLISECOND);
-    let peeked = net[1].driver.protocol().peek(any).unwrap();
+    let peeked = net[1].protocol().peek(any).unwrap();
     let (envelope, claim) = net[1].driver.claim(any).unwrap();
     assert!(envelope == peeked && (envelope.tag, envelope.len) == (Some(5), 2 << 20));
 
@@ -121,9 +121,9 @@ fn discarded_messages_free_their_memory() {
     let net = &mut network(2, 1);
     let [_, kept, deferred] = [send(net, 1, 3000), send(net, 2, 500), send(net, 1, 2 << 20)];
     net.run_for(100 * MILLISECOND);
-    assert_eq!(net[1].driver.memory().stashed_bytes(), 3500);
+    assert_eq!(net[1].stashed(), 3500);
     net.call(1, |driver, now| driver.discard_messages(now, |envelope| envelope.tag == Some(1)));
-    assert_eq!(net[1].driver.memory().stashed_bytes(), 500);
+    assert_eq!(net[1].stashed(), 500);
     assert_eq!(net.failure(deferred).peer(), Some(PeerId(1)));
     let receive = recv(net, 2, 500);
     assert!(net.finish(receive) == data(500) && net.finish(kept) == data(500));

@@ -257,7 +257,7 @@ fn deregistering_cancels_the_operations_on_a_region_and_no_others() {
         .map(|operation| net.post(0, operation));
         let bystander = net.post(0, Operation::send(PeerId(1), Some(2), other.span));
         net.run_for(RTT);
-        assert!(net[1].reduced > 0 && !users.iter().any(|&op| net.has_ended(op)));
+        assert!(net[1].placed() > 0 && !users.iter().any(|&op| net.has_ended(op)));
 
         region.end(net);
         for op in users {

@@ -4,7 +4,7 @@ use super::*;
 use uet_core::link::Address;
 use uet_core::{AtomicOp, RegionId, Span};
 use uet_driver::{Buffer, Driver, MAX_PIECES, OperationId, Options, ProbePlan};
-use uet_testkit::driven::{Host, VirtualLink, address};
+use uet_testkit::{Host, VirtualLink, address};
 
 /// Every call that takes a span refuses this one.
 #[track_caller]

@@ -4,7 +4,7 @@ use super::*;
 use std::time::Duration;
 use uet_core::AtomicOp;
 use uet_driver::{Driver, Options};
-use uet_testkit::driven::{Node, address};
+use uet_testkit::{Node, address};
 
 /// A driver whose completions stay in its queue.
 struct Bare(Driver);
@@ -128,7 +128,7 @@ fn cancelling_ends_an_operation_at_once_and_tells_the_other_end() {
         let net = &mut network(2, 1);
         let (sent, receive) = (send(net, 1, 500_000), recv(net, 1, 500_000));
         net.run_for(RTT);
-        assert!(net[1].reduced > 0);
+        assert!(net[1].placed() > 0);
         let (cancelled, other) = if cancels_the_send { (sent, receive) } else { (receive, sent) };
         assert!(net.cancel(cancelled) && net.has_ended(cancelled) && !net.cancel(cancelled));
         assert_error(&net.failure(cancelled), ErrorKind::Cancelled, None, "cancelled");

@@ -1,7 +1,7 @@
 //! Reading and altering the probes of the drivers' control plane. The layout is stated here a second time, on
 //! purpose: a change to it must fail a test, since builds that differ in it cannot connect.
 
-use super::Packet;
+use crate::Packet;
 use std::ops::Range;
 
 /// The fields start after the UUD header.

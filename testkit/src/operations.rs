@@ -1,6 +1,6 @@
 //! Starting operations on a network of [`Host`]s, and waiting for them.
 
-use super::{Host, Network, VirtualLink, address};
+use crate::{Host, Network, VirtualLink, address};
 use uet_core::{Access, Config, Counters, Matching, Nanos, PeerId, Placement, Span, Target};
 use uet_driver::{Completion, Driver, Error, Operation, OperationId, Options, Result};
 
@@ -29,8 +29,9 @@ impl Network<Host> {
         net
     }
 
-    /// Restarts one host of such a network, which has `hosts` of them. Its peers are not told.
-    pub fn reboot(&mut self, host: usize, hosts: usize, config: &Config, seed: u64) {
+    /// Restarts one host of such a network. Its peers are not told.
+    pub fn reboot(&mut self, host: usize, config: &Config, seed: u64) {
+        let hosts = self.host_count();
         self.restart(host, self.address(host), |link| boot(link, hosts, config, seed));
     }
 

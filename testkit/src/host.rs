@@ -1,32 +1,19 @@
 //! The usual node: a driver whose completions are kept for the test.
 
-use super::{Node, VirtualLink};
-use std::cell::Cell;
+use crate::{Node, VirtualLink};
 use std::collections::HashMap;
-use uet_core::{Counters, Nanos, PeerId, Placement};
+use uet_core::{Counters, Endpoint, Nanos, PeerId};
 use uet_driver::{Completion, CompletionKind, Driver, Options};
 
 /// Takes an operation's memory back, and returns its bytes.
 pub(crate) type Release = Box<dyn FnOnce(&mut Driver, Nanos) -> Vec<u8>>;
 
-thread_local! {
-    /// The bytes reduced since a host last looked. A reducer is a plain function, with no state of its own.
-    static REDUCED: Cell<u64> = const { Cell::new(0) };
-}
-
-fn reduce_and_count(target: &mut [u8], placement: Placement, bytes: &[u8]) {
-    REDUCED.set(REDUCED.get() + target.len() as u64);
-    uet_collective::place(target, placement, bytes);
-}
-
 /// A driver, and what has come out of it. It panics if an operation completes twice.
 pub struct Host {
-    /// The driver. Post through the [`Network`](super::Network), which chooses the contexts.
+    /// The driver. Post through the [`Network`](crate::Network), which chooses the contexts.
     pub driver: Driver,
     /// The kind and peer of every completion and event so far, in order.
     pub history: Vec<(CompletionKind, Option<PeerId>)>,
-    /// The bytes that have been reduced into receives.
-    pub reduced: u64,
     /// The most bytes of unexpected messages that were kept after any batch of packets.
     pub peak_stashed: u64,
     /// Both by context.
@@ -38,15 +25,29 @@ impl Host {
     /// A host with no peers.
     pub fn new(link: VirtualLink, options: Options) -> Self {
         let mut driver = Driver::new(link, options).expect("a test's settings are valid");
-        driver.memory_mut().set_reducer(reduce_and_count);
+        driver.memory_mut().set_reducer(uet_collective::place);
         Self {
             driver,
             history: Vec::new(),
-            reduced: 0,
             peak_stashed: 0,
             unfinished: HashMap::new(),
             ended: HashMap::new(),
         }
+    }
+
+    /// The protocol, for its reports.
+    pub fn protocol(&self) -> &Endpoint {
+        self.driver.protocol()
+    }
+
+    /// The bytes that have been written so far, to receives, regions and unexpected messages.
+    pub fn placed(&self) -> u64 {
+        self.driver.memory().placed_bytes()
+    }
+
+    /// The bytes of the unexpected messages that are kept now.
+    pub fn stashed(&self) -> u64 {
+        self.driver.memory().stashed_bytes()
     }
 
     /// The protocol's counters.
@@ -61,8 +62,7 @@ impl Host {
 
     /// Empties the completion queue. It takes each operation's memory back at once, so that any later use panics.
     pub(crate) fn collect(&mut self, now: Nanos) {
-        self.reduced += REDUCED.take();
-        self.peak_stashed = self.peak_stashed.max(self.driver.memory().stashed_bytes());
+        self.peak_stashed = self.peak_stashed.max(self.stashed());
         while let Some(completion) = self.driver.poll_completion() {
             self.history.push((completion.kind, completion.peer));
             if !completion.is_event() {

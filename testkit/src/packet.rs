@@ -65,7 +65,7 @@ impl Packet {
 
     /// Makes its checksums right again after a change: a probe's own, and the trailer.
     pub fn repair_checksums(&mut self) {
-        super::probe::repair_checksum(&mut self.bytes);
+        crate::probe::repair_checksum(&mut self.bytes);
         self.flow.encapsulation(false).seal(&mut self.bytes);
     }
 }

@@ -1,7 +1,6 @@
 //! What the network can do to a packet.
 
-use super::{LATENCY, Packet};
-use crate::Rng;
+use crate::{LATENCY, Packet, Rng};
 use uet_core::{Nanos, Trim};
 
 /// The percentages of packets, of any type, that meet each fault.

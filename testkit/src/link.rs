@@ -71,7 +71,7 @@ impl SharedQueues {
     }
 }
 
-/// One host's connection to a [`Network`](super::Network).
+/// One host's connection to a [`Network`](crate::Network).
 pub struct VirtualLink {
     /// What it reports as [`Link::max_datagram`]. Sending a longer datagram panics.
     pub max_datagram: usize,
