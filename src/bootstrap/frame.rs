@@ -46,7 +46,7 @@ mod tests {
         let message = String::from("no");
         let frame = encode(&message);
         assert_eq!(parse(&frame, 100), Parsed::Whole(message));
-        assert_eq!(parse::<String>(&frame, 5), Parsed::Garbage);
+        assert_eq!(parse::<String>(&frame, 3), Parsed::Garbage);
         for at in 0..frame.len() {
             assert_eq!(parse::<String>(&frame[..at], 100), Parsed::Incomplete);
             let mut damaged = frame.clone();

@@ -2,6 +2,7 @@
 
 use super::*;
 use proptest::prelude::*;
+use uet_testkit::Rng;
 
 #[derive(Clone, Copy)]
 struct Sent {
