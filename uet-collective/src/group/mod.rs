@@ -46,6 +46,8 @@ pub struct Groups {
     control: ControlChannel,
     timeout: Option<Nanos>,
     next_watchdog: Nanos,
+    /// Messages for a group still arrive after it has ended. The watchdog runs until then to drop them.
+    late_messages_until: Option<Nanos>,
 }
 
 impl Groups {
@@ -84,6 +86,7 @@ impl Groups {
             requests: RequestTable::default(),
             control: ControlChannel::new(driver, now),
             timeout: timeout.and_then(|timeout| timeout.as_nanos().try_into().ok()),
+            late_messages_until: None,
             next_watchdog: 0,
         })
     }
@@ -247,8 +250,7 @@ impl Groups {
             state.others().filter(|peer| told.contains(peer)),
             &message,
         );
-        self.control.remember_end(group, message);
-        self.discard_orphans(driver, now);
+        self.on_group_end(driver, now, group, message);
     }
 
     /// Takes the driver's completions, moves the calls on, and looks over the requests when that is due.
@@ -264,7 +266,8 @@ impl Groups {
 
     /// When to call [`Groups::poll`] even if nothing happens.
     pub fn next_deadline(&self) -> Option<Nanos> {
-        (!self.requests.running.is_empty()).then_some(self.next_watchdog)
+        let expects_late_messages = self.late_messages_until.is_some_and(|until| self.next_watchdog <= until);
+        (!self.requests.running.is_empty() || expects_late_messages).then_some(self.next_watchdog)
     }
 
     /// The next request that has ended.
@@ -433,7 +436,7 @@ impl Groups {
             let group = &self.groups[&request.group];
             request.next_comparison = now + watchdog::STALL_THRESHOLD;
             if matches!(request.work, Work::Recv { from: None, .. }) {
-                peers = group.monitored();
+                peers = group.possible_senders();
             }
             peers.retain(|&peer| asked.insert((group.id, peer)));
             let question = ControlMessage::Compare(group.history.latest());
@@ -467,9 +470,21 @@ impl Groups {
         let Some(state) = self.groups.get_mut(&group).filter(|state| state.failure.is_none()) else { return };
         state.failure = Some(error.clone());
         self.requests.stop_group(driver, now, group, error);
-        self.control.remember_end(group, ControlMessage::failure(error));
-        self.discard_orphans(driver, now);
+        self.on_group_end(driver, now, group, ControlMessage::failure(error));
         tracing::debug!(%error, "the group has failed");
+    }
+
+    /// `last_message` is the answer to any rank that asks about the group from now on.
+    fn on_group_end(
+        &mut self,
+        driver: &mut Driver,
+        now: Nanos,
+        group: GroupId,
+        last_message: ControlMessage,
+    ) {
+        self.control.remember_end(group, last_message);
+        self.late_messages_until = Some(now + watchdog::STALL_THRESHOLD);
+        self.discard_orphans(driver, now);
     }
 
     /// Drops the messages of groups that have ended, which nobody will receive. All groups share their room.

@@ -145,6 +145,13 @@ impl GroupState {
         peers
     }
 
+    /// Whom to ask while waiting for a message from any rank. Once all neighbours have left, the others are asked
+    /// a few at a time, since they would not have said that they are leaving.
+    pub fn possible_senders(&self) -> Vec<PeerId> {
+        let peers = self.monitored();
+        if peers.is_empty() { self.others().take(SMALL_GROUP).collect() } else { peers }
+    }
+
     /// Compares another rank's call with ours. Returns what to ask it next.
     pub fn compare(&self, PeerId(them): PeerId, theirs: &CallDigest) -> Result<Option<CallDigest>> {
         let (PeerId(us), CallDigest { number, what, .. }) = (self.own_id(), theirs);
