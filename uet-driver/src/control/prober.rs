@@ -158,7 +158,8 @@ impl Attempt {
     }
 
     fn unreachable(&self, id: OperationId, path: &Datapath) -> Event {
-        let accepts = if matches!(self.phase, Phase::Probing) { "" } else { " and accepts peers" };
+        let accepts =
+            if matches!(self.phase, Phase::Probing) { "" } else { " and accepts peers (UET_ACCEPT_PEERS)" };
         let message = format!(
             "{} does not answer UDP from {}{}: check that it is running{accepts}, that the firewall passes UDP both ways (UET_PORT fixes the ports), that there is no NAT, and UET_IFNAME",
             path.peers.describe(self.peer),
