@@ -18,7 +18,7 @@ use tracing::level_filters::LevelFilter;
 #[command(
     name = "uet",
     version,
-    after_help = "UET_LOG=error|warn|info|debug sets how much is logged to standard error."
+    after_help = "UET_LOG=error|warn|info|debug|trace sets how much is logged to standard error."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -60,9 +60,9 @@ fn print_error(message: impl std::fmt::Display) {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     let level = match std::env::var("UET_LOG").ok().filter(|text| !text.is_empty()) {
-        Some(text) => {
-            text.parse().map_err(|_| usage(format!("UET_LOG={text}: use off, error, warn, info or debug")))?
-        }
+        Some(text) => text
+            .parse()
+            .map_err(|_| usage(format!("UET_LOG={text}: use off, error, warn, info, debug or trace")))?,
         None => LevelFilter::WARN,
     };
     tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(io::stderr).init();
