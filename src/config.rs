@@ -325,6 +325,13 @@ mod tests {
     }
 
     #[test]
+    fn no_timeout_for_operations_leaves_start_up_its_own() {
+        let config = parse(&[("UET_TIMEOUT", "None")]).unwrap();
+        assert_eq!((config.operation_timeout(), config.startup_timeout.as_secs()), (None, 300));
+        config.check().unwrap();
+    }
+
+    #[test]
     fn other_libraries_choice_of_interface_stands_in_for_ours() {
         let all = [("UET_IFNAME", "a"), ("NCCL_SOCKET_IFNAME", "b"), ("GLOO_SOCKET_IFNAME", "c")];
         assert_eq!([0, 1, 2].map(|first| parse(&all[first..]).unwrap().interface.unwrap()), ["a", "b", "=c"]);

@@ -202,3 +202,29 @@ pub(super) fn check_rank(rank: u32, size: u32) -> Result<()> {
 fn unpadded(ticket: &[u8]) -> &[u8] {
     &ticket[..ticket.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn builds_that_would_disagree_refuse_to_join() {
+        let edits: [fn(&mut Vec<String>); 2] = [
+            |common| common[0] = format!("{BUILD} {:016x}", !protocol_fingerprint()),
+            // The first release sent no fingerprint.
+            |common| _ = common.remove(0),
+        ];
+        for edit in edits {
+            let config = Config::default();
+            let open = || crate::links::open(&[[127, 0, 0, 1].into()], &config).unwrap();
+            let [ours, mut theirs] = [(); 2].map(|()| LocalRank::new(open(), &config).unwrap());
+            edit(&mut theirs.info.common);
+            let tickets = [ours.ticket(), theirs.ticket()];
+            let error = ours.join(0, &tickets).err().unwrap().to_string();
+            assert!(
+                error.contains("rank 1 and rank 0 run builds of uet that cannot work together"),
+                "{error}"
+            );
+        }
+    }
+}

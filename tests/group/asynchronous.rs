@@ -44,3 +44,38 @@ fn dropping_a_collective_fails_it_everywhere_and_buffers_come_back() {
         assert_eq!((failed.input.len(), failed.buffer.len()), (1 << 20, 3 << 20));
     });
 }
+
+/// If joining or closing blocked, the first rank would hold the only thread and the others would never come.
+#[tokio::test]
+async fn one_thread_joins_and_closes_every_rank() {
+    let config = config(3);
+    let run = |rank| {
+        let config = as_rank(&config, rank);
+        tokio::spawn(async move {
+            let group = Communicator::join_async(&config).await.unwrap();
+            let sums = group.allreduce_async(values(rank, 1000), ReduceOp::Sum).await.unwrap();
+            group.close_async().await.unwrap();
+            sums
+        })
+    };
+    for task in [0, 1, 2].map(run) {
+        assert!(task.await.unwrap() == sums(3, 1000));
+    }
+}
+
+#[test]
+fn waiting_for_any_finds_the_one_that_can_end() {
+    ranks(&config(2), |world| {
+        let groups = [(); 2].map(|()| world.subgroup(&[0, 1]).unwrap());
+        if world.rank() == 1 {
+            groups[1].barrier().unwrap();
+            world.barrier().unwrap();
+            return groups[0].barrier().unwrap();
+        }
+        let mut barriers = groups.each_ref().map(|group| group.raw().barrier());
+        assert_eq!(uet::InFlight::wait_any(&mut barriers, Duration::MAX), Some(1));
+        assert_eq!(uet::InFlight::wait_any(&mut barriers[..1], Duration::from_millis(10)), None);
+        world.barrier().unwrap();
+        assert!(barriers.iter_mut().all(|barrier| barrier.wait().is_ok()));
+    });
+}

@@ -2,13 +2,7 @@
 
 use super::*;
 use std::net::{Ipv4Addr, UdpSocket};
-use uet::{Address, Endpoint, Matching, PeerId};
-
-fn pair(config: &Config) -> [(Endpoint, PeerId); 2] {
-    let [a, b] = [(); 2].map(|()| Endpoint::bind(Ipv4Addr::LOCALHOST.into(), config).unwrap());
-    let (to_b, to_a) = (a.add_peer(b.address()).unwrap(), b.add_peer(a.address()).unwrap());
-    [(a, to_b), (b, to_a)]
-}
+use uet::{Address, Endpoint, Matching};
 
 fn bytes(len: usize) -> Vec<u8> {
     values(0, len).iter().map(|value| (value >> 24) as u8).collect()

@@ -73,3 +73,17 @@ fn ranks_must_have_as_many_engines() {
         assert_says(&Communicator::join(&config).unwrap_err(), ErrorKind::Rendezvous, &["UET_ENGINES=2"]);
     });
 }
+
+#[test]
+fn no_engine_pairs_a_call_with_the_one_after_a_refused_call() {
+    ranks(&with_engines(2, 3), |group| {
+        if group.rank() == 0 {
+            group.allreduce_into(&[1u32; 2], &mut [0], ReduceOp::Sum).unwrap_err();
+        }
+        let own = 1 << group.rank();
+        let mut data = vec![own; PART];
+        let error = group.allreduce(&mut data, ReduceOp::Sum).unwrap_err();
+        assert_says(&error, ErrorKind::Mismatch, &["wrong arguments"]);
+        assert!(data.iter().all(|&element| element == own));
+    });
+}

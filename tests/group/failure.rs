@@ -9,7 +9,7 @@ fn a_rank_that_has_left_is_named_by_those_who_wait_for_it() {
     ranks(&config, |group| {
         if group.rank() != 2 {
             let error = group.allreduce(&mut [0u32; 100_000], ReduceOp::Sum).unwrap_err();
-            assert!(error.to_string().contains("rank 2"), "{error}");
+            assert!(error.to_string().contains("rank 2") && error.rank() == Some(2), "{error}");
             assert!(group.barrier().is_err());
         }
     });

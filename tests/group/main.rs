@@ -9,6 +9,9 @@ mod engines;
 mod exactness;
 mod failure;
 mod groups;
+mod panics;
+mod peers;
+mod queue;
 mod remote;
 mod start_up;
 #[path = "../support/mod.rs"]

@@ -2,16 +2,33 @@
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
-use std::net::TcpListener;
+use socket2::{Domain, Socket, Type};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
-use uet::{Communicator, Config};
+use uet::{Communicator, Config, Endpoint, PeerId};
+
+/// A TCP port that the kernel gives to nobody else while this program runs. Rank 0 can still listen on it, since both
+/// sockets allow reuse and this one never listens.
+fn reserve_port() -> u16 {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_reuse_address(true).unwrap();
+    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+    Box::leak(Box::new(socket)).local_addr().unwrap().as_socket().unwrap().port()
+}
+
+/// Two endpoints, each with its id for the other.
+pub fn pair(config: &Config) -> [(Endpoint, PeerId); 2] {
+    let [a, b] = [(); 2].map(|()| Endpoint::bind(Ipv4Addr::LOCALHOST.into(), config).unwrap());
+    let (to_b, to_a) = (a.add_peer(b.address()).unwrap(), b.add_peer(a.address()).unwrap());
+    [(a, to_b), (b, to_a)]
+}
 
 /// The settings of a new group, without a rank.
 pub fn config(size: u32) -> Config {
     let mut config = Config::default();
     config.world_size = Some(size);
     config.master_addr = Some("127.0.0.1".into());
-    config.master_port = Some(TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+    config.master_port = Some(reserve_port());
     (config.timeout, config.startup_timeout) = (Duration::from_secs(60), Duration::from_secs(60));
     config.entropies = 8;
     config
@@ -54,14 +71,13 @@ pub fn check_allreduce(group: &Communicator, count: usize) {
 }
 
 pub fn wait_until(mut holds: impl FnMut() -> bool) {
-    let pause = || std::thread::sleep(Duration::from_millis(5));
-    assert!(
-        (0..6000).any(|_| holds() || {
-            pause();
-            false
-        }),
-        "it did not happen in 30 s"
-    );
+    for _ in 0..6000 {
+        if holds() {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    panic!("it did not happen in 30 s");
 }
 
 #[track_caller]

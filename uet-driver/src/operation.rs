@@ -56,7 +56,8 @@ impl Buffer<'_> {
         Self(Source::CopyOfSpan(span))
     }
 
-    fn empty() -> Self {
+    /// No bytes: for a message that is all in its tag and data.
+    pub fn empty() -> Self {
         Self(Source::Many(ArrayVec::new()))
     }
 }
