@@ -33,7 +33,7 @@ impl Candidate {
     fn new(py: Python, settings: HashMap<String, String>, untimed: bool) -> PyResult<Self> {
         let mut config = config(&settings)?;
         if untimed {
-            config.timeout = Duration::from_secs(1_000_000);
+            config.timeout = Duration::MAX;
         }
         let candidate = interruptible(py, move || uet::Candidate::new(&config))?;
         Ok(Self { ticket: candidate.ticket(), candidate: Mutex::new(Some(candidate)) })
