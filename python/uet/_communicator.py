@@ -1,20 +1,16 @@
 import json
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from . import _native
 from ._request import Request
+from ._settings import Settings, as_text
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 Op: TypeAlias = Literal["sum", "product", "min", "max", "average", "and", "or", "xor"]
-_Settings: TypeAlias = Mapping[str, str | int | float] | None
-
-
-def _as_text(settings: _Settings) -> dict[str, str]:
-    return {name: str(value) for name, value in (settings or {}).items()}
 
 
 class Communicator:
@@ -25,9 +21,9 @@ class Communicator:
     the other buffer. A call blocks unless `wait` is false. Buffers must be contiguous.
     """
 
-    def __init__(self, settings: _Settings = None) -> None:
+    def __init__(self, settings: Settings = None) -> None:
         """Joins the group that the environment describes. `settings` take its variables' place."""
-        self._group = _native.Group(_as_text(settings))
+        self._group = _native.Group(as_text(settings))
 
     @classmethod
     def _of(cls, group: _native.Group) -> Self:
@@ -44,8 +40,8 @@ class Communicator:
         return self._group.size
 
     def _run(self, kind: str, data: "Buffer", out: "Buffer | None", wait: bool, **more: Any) -> Request:
-        buffers = (None, data) if out is None else (data, out)
-        return Request(self._group.start(kind, *buffers, **more), wait)
+        source, target = (None, data) if out is None else (data, out)
+        return Request(self._group.start(kind, source, target, background=not wait, **more), wait)
 
     def allreduce(
         self,
@@ -122,17 +118,17 @@ class Communicator:
 
     def barrier(self, *, wait: bool = True) -> Request:
         """Ends once every rank has called it."""
-        return Request(self._group.barrier(), wait)
+        return Request(self._group.barrier(background=not wait), wait)
 
     def send(self, data: "Buffer", to: int, tag: int = 0, *, wait: bool = True) -> Request:
         """Ends once the other rank has the message, which must be under 4 GiB."""
-        return Request(self._group.send(data, to, tag), wait)
+        return Request(self._group.send(data, to, tag, background=not wait), wait)
 
     def recv(
         self, buffer: "Buffer", source: int | None = None, tag: int = 0, *, wait: bool = True
     ) -> Request:
         """Receives the next message with this tag, from any rank unless `source` is given."""
-        return Request(self._group.recv(buffer, source, tag), wait)
+        return Request(self._group.recv(buffer, source, tag, background=not wait), wait)
 
     def subgroup(self, ranks: Sequence[int]) -> Self:
         """The group of these ranks, numbered in this order. Only they call it."""
@@ -169,8 +165,8 @@ class Communicator:
 class Candidate:
     """A rank-to-be, for a program that has its own way to exchange a few bytes among its processes."""
 
-    def __init__(self, settings: _Settings = None) -> None:
-        self._candidate = _native.Candidate(_as_text(settings), False)
+    def __init__(self, settings: Settings = None) -> None:
+        self._candidate = _native.Candidate(as_text(settings), False)
 
     @property
     def ticket(self) -> bytes:

@@ -11,27 +11,20 @@ class Message(NamedTuple):
     elements: int
 
 
-class Request:
-    """An operation. Leave its buffers alone until it has ended.
+class _BaseRequest:
+    _handle: _native.Request
 
-    Cancelling it, or dropping it before it has ended, fails the whole group if it is a collective.
-    """
-
-    def __init__(self, native: _native.Request, wait: bool) -> None:
-        self._native = native
-        if not wait:
-            native.hand_over()
-            return
+    def _block(self) -> None:
         try:
-            native.wait(None)
+            self._handle.wait(None)
         except BaseException:
             # After Ctrl-C the caller has no request, and must have its buffers back.
-            native.cancel()
+            self._handle.cancel()
             raise
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether it ended within `timeout` seconds. It raises the operation's error, if any."""
-        return self._native.wait(timeout) is not None
+        return self._handle.wait(timeout) is not None
 
     def test(self) -> bool:
         """Whether it has ended."""
@@ -39,11 +32,25 @@ class Request:
 
     def cancel(self) -> None:
         """Gives the buffers back at once."""
-        self._native.cancel()
+        self._handle.cancel()
+
+
+class Request(_BaseRequest):
+    """A group's operation. Leave its buffers alone until it has ended.
+
+    Cancelling it, or dropping it before it has ended, fails the whole group if it is a collective.
+    """
+
+    _handle: _native.Request
+
+    def __init__(self, native: _native.Request, wait: bool) -> None:
+        self._handle = native
+        if wait:
+            self._block()
 
     @property
     def message(self) -> Message:
         """What a receive that has ended received."""
-        if (ended := self._native.wait(0)) is None:
+        if (ended := self._handle.wait(0)) is None:
             raise Error("invalid", "the receive has not ended: wait for it first")
         return Message(*ended)

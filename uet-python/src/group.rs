@@ -1,23 +1,14 @@
 //! Forming, using and ending groups.
 
-use crate::errors::{exception, interruptible, invalid, raise};
-use crate::request::{Memory, Request};
+use crate::errors::{exception, invalid, raise};
+use crate::request::{Request, Starter};
+use crate::settings::config;
+use crate::wait::{interruptible, lock};
 use pyo3::prelude::*;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use uet::{Collective, Communicator, Config, ErrorKind, ReduceOp, Reduction};
-
-fn config(settings: &HashMap<String, String>) -> PyResult<Config> {
-    settings.iter().try_for_each(|(name, value)| Config::check_variable(name, value)).map_err(raise)?;
-    Config::from_variables(|name| settings.get(name).cloned().or_else(|| std::env::var(name).ok()))
-        .map_err(raise)
-}
-
-/// It is never held while Python runs.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use uet::{Collective, Communicator, ErrorKind, ReduceOp, Reduction};
 
 #[pyclass(frozen)]
 pub struct Candidate {
@@ -49,6 +40,7 @@ impl Candidate {
 #[pyclass(frozen)]
 pub struct Group {
     group: Mutex<Option<Arc<Communicator>>>,
+    process: u32,
     #[pyo3(get)]
     rank: u32,
     #[pyo3(get)]
@@ -57,7 +49,14 @@ pub struct Group {
 
 impl Group {
     fn of(group: Communicator) -> Self {
-        Self { rank: group.rank(), size: group.size(), group: Mutex::new(Some(Arc::new(group))) }
+        let (rank, size) = (group.rank(), group.size());
+        Self { rank, size, process: std::process::id(), group: Mutex::new(Some(Arc::new(group))) }
+    }
+
+    /// `background`: the caller will not wait at once, so the progress thread should take the operation on.
+    fn starter<'a>(&self, group: &'a Communicator, background: bool) -> Starter<'a> {
+        let calls = if background { group.raw().in_background() } else { group.raw() };
+        Starter { calls, process: self.process }
     }
 
     fn open(&self) -> PyResult<Arc<Communicator>> {
@@ -96,7 +95,7 @@ impl Group {
     }
 
     /// It is in place if there is no input.
-    #[pyo3(signature = (kind, input, output, op = "sum", precise = false, root = 0, counts = None))]
+    #[pyo3(signature = (kind, input, output, op = "sum", precise = false, root = 0, counts = None, background = false))]
     #[allow(clippy::too_many_arguments, reason = "Python passes them by name")]
     fn start(
         &self,
@@ -107,6 +106,7 @@ impl Group {
         precise: bool,
         root: i64,
         counts: Option<&Bound<PyAny>>,
+        background: bool,
     ) -> PyResult<Request> {
         let group = self.open()?;
         let root = root.try_into().unwrap_or(u32::MAX);
@@ -124,26 +124,35 @@ impl Group {
                 ("alltoall", Some((sent, received))) => Collective::AllToAllV(sent, received),
                 _ => return Err(invalid(format!("there is no collective {kind}"))),
             };
-            let input = input.map(|it| Memory::of(it, false)).transpose()?;
-            Request::collective(output.py(), &group, collective, input, Memory::of(output, true)?)
+            self.starter(&group, background).collective(collective, input, output)
         };
         start().inspect_err(|_| group.skip_call())
     }
 
-    fn barrier(&self) -> PyResult<Request> {
-        Ok(Request::barrier(&*self.open()?))
+    #[pyo3(signature = (background = false))]
+    fn barrier(&self, background: bool) -> PyResult<Request> {
+        Ok(self.starter(&*self.open()?, background).barrier())
     }
 
-    fn send(&self, data: &Bound<PyAny>, to: u32, tag: u32) -> PyResult<Request> {
-        Ok(Request::send(&*self.open()?, to, tag, Memory::of(data, false)?))
+    #[pyo3(signature = (data, to, tag, background = false))]
+    fn send(&self, data: &Bound<PyAny>, to: u32, tag: u32, background: bool) -> PyResult<Request> {
+        self.starter(&*self.open()?, background).send(to, tag, data)
     }
 
-    fn recv(&self, buffer: &Bound<PyAny>, source: Option<u32>, tag: u32) -> PyResult<Request> {
-        Ok(Request::recv(&*self.open()?, source, tag, Memory::of(buffer, true)?))
+    #[pyo3(signature = (buffer, source, tag, background = false))]
+    fn recv(
+        &self,
+        buffer: &Bound<PyAny>,
+        source: Option<u32>,
+        tag: u32,
+        background: bool,
+    ) -> PyResult<Request> {
+        self.starter(&*self.open()?, background).recv(source, tag, buffer)
     }
 
     fn skip_call(&self) -> PyResult<()> {
-        self.open().map(|group| group.skip_call())
+        self.open()?.skip_call();
+        Ok(())
     }
 
     fn subgroup(&self, ranks: Vec<u32>) -> PyResult<Self> {
@@ -156,14 +165,17 @@ impl Group {
 
     fn abort(&self, reason: &str) {
         let group = lock(&self.group).clone();
-        group.inspect(|group| group.abort(reason));
+        if let Some(group) = group {
+            group.abort(reason);
+        }
     }
 
-    /// `in_step`: wait for the other ranks, and compare calls.
-    fn close(&self, py: Python, in_step: bool) -> PyResult<()> {
+    /// `collective`: wait for the other ranks, and compare calls.
+    fn close(&self, py: Python, collective: bool) -> PyResult<()> {
         let group = lock(&self.group).take();
-        interruptible(py, move || {
-            group.and_then(Arc::into_inner).filter(|_| in_step).map_or(Ok(()), Communicator::close)
+        interruptible(py, move || match group.and_then(Arc::into_inner) {
+            Some(group) if collective => group.close(),
+            _ => Ok(()),
         })
     }
 }

@@ -2,8 +2,12 @@
 
 mod errors;
 mod group;
-#[allow(unsafe_code, reason = "it lends Python's memory to the engine")]
+mod guard;
+mod memory;
+#[allow(unsafe_code, reason = "it passes Python's memory to the group")]
 mod request;
+mod settings;
+mod wait;
 
 use pyo3::prelude::*;
 use tracing::level_filters::LevelFilter;
@@ -15,6 +19,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     // Straight to standard error, since Python's logging would need the GIL under the engine's lock.
     let _ = logger.with_writer(std::io::stderr).try_init();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<memory::RawMemory>()?;
     module.add_class::<group::Candidate>()?;
     module.add_class::<group::Group>()?;
     module.add_class::<request::Request>()

@@ -240,8 +240,6 @@ class ProcessGroupUet(ProcessGroup):
         return self._finish(work, getattr(opts, "asyncOp", True), ([], []))
 
     def _post(self, requests: list[_native.Request], staging: Staging, tensors: Tensors) -> UetWork:
-        for request in requests:
-            request.hand_over()
         # Nobody may be waiting for it yet, so its time runs only in `wait`.
         work = UetWork(self.native, requests, staging.after, tensors, self._seconds, is_timed=False)
         if len(self._messages).bit_count() <= 1:
@@ -251,13 +249,13 @@ class ProcessGroupUet(ProcessGroup):
 
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> UetWork:
         staging = Staging()
-        return self._post([self.native.send(staging.read(it), peer, tag) for it in tensors], staging, tensors)
+        requests = [self.native.send(staging.read(it), peer, tag, background=True) for it in tensors]
+        return self._post(requests, staging, tensors)
 
     def recv(self, tensors: Tensors, peer: int | None, tag: int = 0) -> UetWork:
         staging = Staging()
-        return self._post(
-            [self.native.recv(staging.write(it), peer, tag) for it in tensors], staging, tensors
-        )
+        requests = [self.native.recv(staging.write(it), peer, tag, background=True) for it in tensors]
+        return self._post(requests, staging, tensors)
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> UetWork:
         return self.recv(tensors, None, tag)

@@ -1,13 +1,14 @@
 """Tensors as the contiguous memory that the transport works on."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
 from .._errors import Error
+from .._native import RawMemory
 
 _FORMATS = {
     torch.int8: "b",
@@ -36,15 +37,6 @@ _OPS = [
     (ReduceOp.BOR, "or"),
     (ReduceOp.BXOR, "xor"),
 ]
-
-
-class _Raw(NamedTuple):
-    """The native half knows it by its name, and trusts it."""
-
-    address: int
-    length: int
-    format: str
-    owner: object
 
 
 def op_name(op: Any, dtype: torch.dtype) -> str:
@@ -84,12 +76,12 @@ def _is_plain(tensor: Tensor) -> bool:
     return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
 
 
-def _raw(tensor: Tensor) -> _Raw:
+def _raw(tensor: Tensor) -> RawMemory:
     # Subclasses that wrap other tensors, and freed storage, have a size but no memory.
     storage = tensor.untyped_storage()
     if tensor.nbytes and (not tensor.data_ptr() or storage.nbytes() < tensor.nbytes):
         raise Error("invalid", f"a {type(tensor).__name__} has no memory of its own: pass a plain tensor")
-    return _Raw(tensor.data_ptr(), tensor.nbytes, _FORMATS.get(tensor.dtype, "B"), storage)
+    return RawMemory(tensor.data_ptr(), tensor.nbytes, _FORMATS.get(tensor.dtype, "B"), storage)
 
 
 class Staging:
@@ -98,12 +90,12 @@ class Staging:
     def __init__(self) -> None:
         self.after: list[Callable[[], object]] = []
 
-    def read(self, tensor: Tensor) -> _Raw:
+    def read(self, tensor: Tensor) -> RawMemory:
         return _raw(
             tensor if _is_plain(tensor) else tensor.detach().resolve_conj().resolve_neg().contiguous()
         )
 
-    def write(self, tensor: Tensor) -> _Raw:
+    def write(self, tensor: Tensor) -> RawMemory:
         """It starts with the tensor's contents, so it also serves in place."""
         if _is_plain(tensor):
             return _raw(tensor)
@@ -111,18 +103,18 @@ class Staging:
         self.after.append(lambda: tensor.copy_(copy))
         return _raw(copy)
 
-    def read_all(self, tensors: Sequence[Tensor]) -> _Raw:
+    def read_all(self, tensors: Sequence[Tensor]) -> RawMemory:
         return _raw(torch.cat([tensor.detach().reshape(-1) for tensor in _alike(tensors)]))
 
-    def write_all(self, tensors: Sequence[Tensor]) -> _Raw:
+    def write_all(self, tensors: Sequence[Tensor]) -> RawMemory:
         sizes = [tensor.numel() for tensor in _alike(tensors)]
         whole = torch.empty(sum(sizes), dtype=tensors[0].dtype, device="cpu")
         pairs = list(zip(tensors, whole.split(sizes), strict=True))
         self.after.append(lambda: [tensor.copy_(part.view(tensor.shape)) for tensor, part in pairs])
         return _raw(whole)
 
-    def unused(self, like: Tensor) -> _Raw:
-        return _Raw(0, 0, _FORMATS.get(like.dtype, "B"), None)
+    def unused(self, like: Tensor) -> RawMemory:
+        return RawMemory(0, 0, _FORMATS.get(like.dtype, "B"), None)
 
 
 def _alike(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
