@@ -1,7 +1,10 @@
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
 
 from . import _native
 from ._errors import Error
+
+_Result = TypeVar("_Result")
 
 
 class Message(NamedTuple):
@@ -12,7 +15,7 @@ class Message(NamedTuple):
 
 
 class _BaseRequest:
-    _handle: _native.Request
+    _handle: _native.Request | _native.EndpointRequest
 
     def _block(self) -> None:
         try:
@@ -54,3 +57,26 @@ class Request(_BaseRequest):
         if (ended := self._handle.wait(0)) is None:
             raise Error("invalid", "the receive has not ended: wait for it first")
         return Message(*ended)
+
+
+class EndpointRequest(_BaseRequest, Generic[_Result]):
+    """An endpoint's operation. Leave its buffer alone until it has ended.
+
+    Dropping it before then cancels it. A message that is under way then fails at both ends.
+    """
+
+    _handle: _native.EndpointRequest
+
+    def __init__(
+        self, native: _native.EndpointRequest, wait: bool, decode: Callable[[_native.Completion], _Result]
+    ) -> None:
+        self._handle = native
+        self._decode = decode
+        if wait:
+            self._block()
+
+    def result(self) -> _Result:
+        """Waits for the operation to end. Returns what it received or fetched, or raises its error."""
+        completion = self._handle.wait(None)
+        assert completion is not None
+        return self._decode(completion)

@@ -1,5 +1,9 @@
 //! `uet._native`. The package's interface and its documentation are in `python/uet`.
 
+#[allow(unsafe_code, reason = "it passes Python's memory to the endpoint")]
+mod endpoint;
+mod endpoint_arguments;
+mod endpoint_request;
 mod errors;
 mod group;
 mod guard;
@@ -19,6 +23,9 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     // Straight to standard error, since Python's logging would need the GIL under the engine's lock.
     let _ = logger.with_writer(std::io::stderr).try_init();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<endpoint::Endpoint>()?;
+    module.add_class::<endpoint_request::Completion>()?;
+    module.add_class::<endpoint_request::EndpointRequest>()?;
     module.add_class::<memory::RawMemory>()?;
     module.add_class::<group::Candidate>()?;
     module.add_class::<group::Group>()?;

@@ -50,6 +50,16 @@ impl Memory {
         Ok((memory, dtype(&format, item_size)?))
     }
 
+    /// The bytes of a buffer, whatever its elements are.
+    pub fn of_bytes(object: &Bound<PyAny>, writable: bool) -> PyResult<Self> {
+        let (memory, format, _) = Self::export(object, writable)?;
+        // "O" is a pointer to a Python object. In a record's format, the names of fields stand between colons.
+        if format.split(':').step_by(2).any(|codes| codes.contains('O')) {
+            return Err(invalid("the buffer holds Python objects: pass one of numbers or bytes"));
+        }
+        Ok(memory)
+    }
+
     /// Also returns the format and the size of an element.
     fn export(object: &Bound<PyAny>, writable: bool) -> PyResult<(Self, String, usize)> {
         let (buffer, format, item_size) = match PyUntypedBuffer::get(object) {
