@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from . import _native
+from ._arguments import optional_unsigned, unsigned
 from ._request import Request
 from ._settings import Settings, as_text
 
@@ -122,17 +123,19 @@ class Communicator:
 
     def send(self, data: "Buffer", to: int, tag: int = 0, *, wait: bool = True) -> Request:
         """Ends once the other rank has the message, which must be under 4 GiB."""
+        to, tag = unsigned("to", to, 32), unsigned("tag", tag, 32)
         return Request(self._group.send(data, to, tag, background=not wait), wait)
 
     def recv(
         self, buffer: "Buffer", source: int | None = None, tag: int = 0, *, wait: bool = True
     ) -> Request:
         """Receives the next message with this tag, from any rank unless `source` is given."""
+        source, tag = optional_unsigned("source", source, 32), unsigned("tag", tag, 32)
         return Request(self._group.recv(buffer, source, tag, background=not wait), wait)
 
     def subgroup(self, ranks: Sequence[int]) -> Self:
         """The group of these ranks, numbered in this order. Only they call it."""
-        return self._of(self._group.subgroup(ranks))
+        return self._of(self._group.subgroup([unsigned("rank", rank, 32) for rank in ranks]))
 
     def split(self, colour: int, key: int = 0) -> Self:
         """A collective that makes a subgroup of the ranks of each colour, ordered by key and then by rank."""
@@ -175,4 +178,4 @@ class Candidate:
 
     def join(self, rank: int, tickets: Sequence[bytes]) -> Communicator:
         """Takes every rank's ticket, in order. It blocks until the others have joined too."""
-        return Communicator._of(self._candidate.join(rank, tickets))
+        return Communicator._of(self._candidate.join(unsigned("rank", rank, 32), tickets))

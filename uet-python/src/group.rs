@@ -4,6 +4,7 @@ use crate::errors::{exception, invalid, raise};
 use crate::request::{Request, Starter};
 use crate::settings::config;
 use crate::wait::{interruptible, lock};
+use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -84,7 +85,15 @@ fn reduction(name: &str, precise: bool) -> PyResult<Reduction> {
     Ok(if precise { Reduction::precise(op) } else { op.into() })
 }
 
-type Counts = (Vec<usize>, Vec<usize>);
+/// The elements that go to each rank, and those that come from each.
+fn extract_counts(counts: &Bound<PyAny>) -> PyResult<(Vec<usize>, Vec<usize>)> {
+    counts.extract().map_err(|error: PyErr| {
+        if error.is_instance_of::<PyOverflowError>(counts.py()) {
+            return invalid("a count is negative or too large: give the number of elements for each rank");
+        }
+        error
+    })
+}
 
 #[pymethods]
 impl Group {
@@ -111,7 +120,7 @@ impl Group {
         let group = self.open()?;
         let root = root.try_into().unwrap_or(u32::MAX);
         let start = || {
-            let counts: Option<Counts> = counts.map(|it| it.extract()).transpose()?;
+            let counts = counts.map(extract_counts).transpose()?;
             let collective = match (kind, &counts) {
                 ("allreduce", _) => Collective::AllReduce(reduction(op, precise)?),
                 ("reduce_scatter", _) => Collective::ReduceScatter(reduction(op, precise)?),
