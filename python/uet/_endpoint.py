@@ -94,7 +94,7 @@ class Endpoint:
     def fileno(self) -> int:
         """A descriptor for `selectors` or asyncio. It is readable when `poll` has events, or other work to do.
 
-        It does not signal the end of a request. Stop watching it before closing the endpoint.
+        It does not signal the end of a request, which can be awaited. Stop watching it before `close`.
         """
         return self._endpoint.fileno()
 

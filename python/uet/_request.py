@@ -1,5 +1,5 @@
-from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Generator
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from . import _native
 from ._errors import Error
@@ -80,3 +80,11 @@ class EndpointRequest(_BaseRequest, Generic[_Result]):
         completion = self._handle.wait(None)
         assert completion is not None
         return self._decode(completion)
+
+    def __await__(self) -> Generator[Any, None, _Result]:
+        """`result` for asyncio. Cancelling the task that awaits it cancels the operation."""
+        # Importing asyncio is slow, and most programs never need it.
+        from . import _asyncio
+
+        yield from _asyncio.wait(self._handle).__await__()
+        return self.result()

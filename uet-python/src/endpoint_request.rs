@@ -2,6 +2,7 @@
 
 use crate::errors::{exception, raise_for_endpoint};
 use crate::guard::{Outcome, RequestGuard};
+use crate::wake::TokenWaker;
 use pyo3::prelude::*;
 use uet::{Envelope, ErrorKind, PendingOperation};
 
@@ -54,6 +55,10 @@ impl EndpointRequest {
             Outcome::Cancelled => Err(exception(ErrorKind::Cancelled, "the operation was cancelled")),
             Outcome::TimedOut => Ok(None),
         }
+    }
+
+    fn poll(&self, py: Python, waker: &TokenWaker) -> PyResult<bool> {
+        self.guard.poll(py, &waker.0)
     }
 
     /// An operation that has ended keeps its result.

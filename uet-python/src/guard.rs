@@ -4,8 +4,10 @@ use crate::errors::invalid;
 use crate::memory::Memory;
 use crate::wait::{lock, retry};
 use pyo3::prelude::*;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, TryLockError};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 /// How long a thread sleeps before it tries again for an operation that another thread is waiting for.
@@ -63,6 +65,22 @@ impl<P: Send> RequestGuard<P> {
             _ => {}
         }
         Ok(outcome.unwrap_or(Outcome::TimedOut))
+    }
+
+    /// Whether the operation has ended or been cancelled. If not, `waker` is woken when it is worth asking again.
+    pub fn poll(&self, py: Python, waker: &Waker) -> PyResult<bool>
+    where
+        P: Future + Unpin,
+    {
+        let has_ended = self.try_with(py, |operation| match operation {
+            Some(operation) => Pin::new(operation).poll(&mut Context::from_waker(waker)).is_ready(),
+            None => true,
+        })?;
+        if has_ended.is_none() {
+            // Another thread is using the operation, so the waker could not be left with it.
+            waker.wake_by_ref();
+        }
+        Ok(has_ended == Some(true))
     }
 
     pub fn cancel(&self, py: Python) -> PyResult<()> {

@@ -12,6 +12,7 @@ mod memory;
 mod request;
 mod settings;
 mod wait;
+mod wake;
 
 use pyo3::prelude::*;
 use tracing::level_filters::LevelFilter;
@@ -27,6 +28,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<endpoint_request::Completion>()?;
     module.add_class::<endpoint_request::EndpointRequest>()?;
     module.add_class::<memory::RawMemory>()?;
+    module.add_class::<wake::TokenWaker>()?;
+    module.add_class::<wake::WakeQueue>()?;
     module.add_class::<group::Candidate>()?;
     module.add_class::<group::Group>()?;
     module.add_class::<request::Request>()
