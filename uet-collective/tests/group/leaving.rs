@@ -171,8 +171,8 @@ fn one_ranks_leaving_does_not_make_later_messages_cost_more() {
         let before = cost(job);
         leave(job, 2);
         let after = cost(job);
-        // Each message takes two packets, and now and then there is a grant.
-        assert!(before.0.max(after.0) < 1010 && after.1 == 0, "{before:?} before, {after:?} after");
+        // A grant follows every few messages, so one may fall on either side of a count.
+        assert!(after.0 <= before.0 + 1 && after.1 == 0, "{before:?} before, {after:?} after");
         let from_leaver = job.recv(0, job.world, Some(2), 1, 1).unwrap();
         assert!(job.has_ended(from_leaver), "rank 0 knew that rank 2 had left");
     }
