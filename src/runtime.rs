@@ -26,7 +26,7 @@ impl Shared {
             return Ok(&self.progress);
         }
         Err(Error::invalid(format!(
-            "this belongs to process {}, from which this one was forked: make a new group in the child",
+            "this belongs to process {}, from which this one was forked: make a new group or endpoint in the child",
             self.process
         )))
     }

@@ -5,6 +5,7 @@ use uet_collective::group::{CallPosition, GroupId, Outcome};
 use uet_driver::{Completion, Error, ErrorKind, Operation, PathReport, ProbePlan, Result, UserBuffer};
 
 /// Ranks are the group's own.
+#[allow(clippy::large_enum_variant, reason = "boxing an operation would allocate for each")]
 pub(crate) enum Work<'a> {
     /// An endpoint's.
     Operation(Operation<'a>, Timeout),
