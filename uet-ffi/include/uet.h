@@ -16,6 +16,16 @@
 // The length of a ticket.
 #define UET_TICKET_BYTES 2048
 
+// The version of this header. A later library with the same soname has all that it declares.
+#define UET_VERSION_MAJOR 0
+
+#define UET_VERSION_MINOR 1
+
+#define UET_VERSION_PATCH 0
+
+// The three as one number, which grows with every release.
+#define UET_VERSION (((UET_VERSION_MAJOR * 1000000) + (UET_VERSION_MINOR * 1000)) + UET_VERSION_PATCH)
+
 // A rank-to-be, for a program that has its own way to exchange a few bytes among its processes.
 typedef struct uet_candidate uet_candidate;
 
@@ -288,6 +298,9 @@ void uet_comm_free(uet_comm *comm);
 
 // The message of this thread's latest error, valid until its next. It is never null.
 const char *uet_last_error(void);
+
+// The UET_VERSION of the library that is running. If it is less than the header's, calls may be missing.
+uint32_t uet_version(void);
 
 // Waits for up to `timeout_ms`, or without limit if that is negative. Returns UET_PENDING if the time is up,
 // and else the operation's result, as often as it is asked. For a receive, `message` may be other than null.

@@ -10,5 +10,7 @@ mod group;
 #[allow(unsafe_code, reason = "it exports a symbol")]
 mod status;
 mod types;
+#[allow(unsafe_code, reason = "it exports a symbol")]
+mod version;
 #[allow(unsafe_code, reason = "it exports symbols")]
 mod waiting;
