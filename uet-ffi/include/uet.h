@@ -2,6 +2,8 @@
 //
 // A function that can fail returns a uet_status, and uet_last_error() then gives the cause and the remedy.
 // Any thread may use a handle, but only one at a time a request, and none a handle that is being freed.
+// That rule is for pointers. Endpoints and their parts have integer handles, which every call checks, and
+// which are never 0.
 // Pointers must be null or valid; null is an error wherever it is not said to mean something.
 
 #ifndef UET_H
@@ -13,8 +15,17 @@
 // As the source of a receive: whichever rank sends first.
 #define UET_ANY_RANK 4294967295
 
+// Room for any address as text, with its final zero.
+#define UET_ADDRESS_BYTES 512
+
+// The most pieces that an operation can have.
+#define UET_MAX_PIECES 4
+
 // The length of a ticket.
 #define UET_TICKET_BYTES 2048
+
+// What uet_last_error_rank returns for an error that is about no rank.
+#define UET_NO_RANK 4294967295
 
 // The version of this header. A later library with the same soname has all that it declares.
 #define UET_VERSION_MAJOR 0
@@ -55,10 +66,162 @@ typedef struct {
   size_t count;
 } uet_message;
 
+// Sends and receives messages, and reads and writes its peers' memory. Any thread may use it at any time.
+typedef uint64_t uet_endpoint;
+
+// Another endpoint, as one endpoint knows it.
+typedef uint64_t uet_peer;
+
+// What an operation does, or what a completion reports. Later versions may add kinds of event.
+typedef uint32_t uet_kind;
+
+// Flags of an operation or a completion.
+typedef uint32_t uet_flags;
+
+// Memory that is registered with an endpoint.
+typedef uint64_t uet_region;
+
+// One piece of an operation's memory. The fields are those of uet_operation.
+typedef struct {
+  void *buffer;
+  size_t length;
+  uet_region region;
+} uet_piece;
+
+// A message that uet_claim has set aside.
+typedef uint64_t uet_claim_id;
+
+// What an atomic makes of the target's element `t`, given an operand `o` and for some a comparand `c`.
+typedef uint32_t uet_atomic_op;
+
+// Something to post. Start from zeros, and set the fields that its kind uses. The struct, its list of pieces
+// and its address are read only while it is being posted.
+typedef struct {
+  uet_kind kind;
+  uet_flags flags;
+  // Any number, which the completion gives back.
+  uint64_t context;
+  uet_peer peer;
+  // The local memory, of under 4 GiB. It is the library's until the operation has ended.
+  void *buffer;
+  size_t length;
+  // 0, or a region that contains the buffer. The range is then checked, and deregistering ends the operation.
+  uet_region region;
+  // In place of those three: up to UET_MAX_PIECES pieces, taken end to end.
+  const uet_piece *pieces;
+  size_t piece_count;
+  uint64_t tag;
+  uint64_t ignore;
+  // 0, or the message that a receive is to take, in place of `peer`, `tag` and `ignore`.
+  uet_claim_id claim;
+  // See UET_WITH_DATA.
+  uint64_t data;
+  uint64_t key;
+  // In bytes from the start of the peer's region.
+  uint64_t offset;
+  uet_atomic_op atomic;
+  uet_dtype dtype;
+  // An element's bits, in the low bytes.
+  uint64_t operand;
+  uint64_t comparand;
+  const char *address;
+  // Channels to a peer take turns, so a small message on one does not wait for a large transfer on another.
+  // Messages keep their order only within a channel.
+  uint32_t channel;
+  // It fails with UET_ERR_TIMEOUT after this long. With 0 it waits for as long as its peer lives.
+  uint32_t timeout_ms;
+  // For later versions. It must be zeros.
+  uint64_t reserved[4];
+} uet_operation;
+
+// A posted operation, for cancelling it.
+typedef uint64_t uet_operation_id;
+
+// The end of an operation, whose memory is the caller's again; or an event about a peer.
+typedef struct {
+  uet_kind kind;
+  // UET_OK, or why the operation failed. Its buffer may then be partly written.
+  uet_status status;
+  // What the operation was posted with. An event has 0.
+  uint64_t context;
+  // The other end, or 0 if it is not known.
+  uet_peer peer;
+  // The message's tag. For UET_IMMEDIATE, the key of the region that was written.
+  uint64_t tag;
+  // The bytes that were sent, received, written or read. A truncated message has its true length.
+  size_t length;
+  // The data that came with a message or a write, or the bits that UET_FETCH found.
+  uint64_t data;
+  // The cause of a failure and the remedy, or else "". It is valid until this thread next polls or waits on
+  // any endpoint.
+  const char *error;
+  // UET_WITH_DATA and UET_UNTAGGED, as the sender gave them.
+  uet_flags flags;
+  // For later versions.
+  uint32_t reserved[5];
+} uet_completion;
+
+// What may be done with a region, as flags. Its own endpoint may always read it.
+typedef uint32_t uet_access;
+
+// Sends the buffer to `peer` with `tag`. It ends once the peer has all of it, which for a message above 1 MiB
+// means once the peer has posted its receive.
+#define UET_SEND 1
+
+// Receives one message from `peer` whose tag equals `tag` in all bits but those of `ignore`.
+#define UET_RECV 2
+
+// Writes the buffer to `offset` in the region of `peer` that has `key`. It ends once all has landed.
+#define UET_WRITE 3
+
+// Fills the buffer from there.
+#define UET_READ 4
+
+// Applies `atomic` to as many elements of `dtype` there as the buffer has operands, atomically for each.
+#define UET_ATOMIC 5
+
+// Applies `atomic` to one element there, with `operand` and `comparand`. The completion's `data` is what it was.
+#define UET_FETCH 6
+
+// Waits for a peer's write with UET_WITH_DATA to have landed in any region.
+#define UET_IMMEDIATE 7
+
+// Becomes a peer of the endpoint at `address`, which must accept peers. The completion has the new peer.
+#define UET_CONNECT 8
+
+// An event: a peer has connected to this endpoint. It comes before anything from that peer.
+#define UET_PEER_JOINED 9
+
+// An event: a connected peer has closed or died. It comes after the failures of that peer's operations.
+// Its whole messages can still be received, until uet_peer_remove drops them.
+#define UET_PEER_LEFT 10
+
+// A send or a write carries `data` to the peer's completion.
+#define UET_WITH_DATA 1
+
+// A message has no tag. Only a receive with this flag takes it.
+#define UET_UNTAGGED 2
+
+// A receive takes the start of a message that is too long for it, and ends with UET_ERR_TRUNCATED while the
+// send succeeds. Without it both end with UET_ERR_MISMATCH.
+#define UET_TRUNCATE 4
+
+// As the peer of a receive: whichever sends first.
+#define UET_ANY_PEER 0
+
+// Its own endpoint may receive and read into it.
+#define UET_LOCAL_WRITE 1
+
+// Peers may read it. With UET_REMOTE_WRITE, they may also use UET_FETCH.
+#define UET_REMOTE_READ 2
+
+// Peers may write it and use UET_ATOMIC. It includes UET_LOCAL_WRITE.
+#define UET_REMOTE_WRITE 4
+
 // It succeeded.
 #define UET_OK 0
 
-// The request has not ended yet.
+// The request has not ended yet, or no message has arrived yet.
 #define UET_PENDING 1
 
 // A setting or an argument is wrong.
@@ -70,23 +233,32 @@ typedef struct {
 // The group could not be formed.
 #define UET_ERR_RENDEZVOUS -3
 
-// A rank died or cannot be reached.
+// A rank or a peer died, left or cannot be reached.
 #define UET_ERR_PEER -4
 
 // Ranks made different calls, or a message does not fit its receive.
 #define UET_ERR_MISMATCH -5
 
-// An operation outlasted UET_TIMEOUT.
+// An operation outlasted UET_TIMEOUT, or its own timeout.
 #define UET_ERR_TIMEOUT -6
 
-// The group was aborted, here or on another rank.
+// The group was aborted, here or on another rank; or a peer abandoned a message midway.
 #define UET_ERR_ABORTED -7
 
-// The group was closed first.
+// The group or the endpoint was closed first.
 #define UET_ERR_CLOSED -8
 
 // A fault of the library's. Please report it.
 #define UET_ERR_INTERNAL -9
+
+// The operation was cancelled, or its region was deregistered.
+#define UET_ERR_CANCELLED -10
+
+// A receive with UET_TRUNCATE took only the start of a longer message.
+#define UET_ERR_TRUNCATED -11
+
+// There is no such operation to cancel.
+#define UET_ERR_NOT_FOUND -12
 
 #define UET_INT8 0
 
@@ -130,6 +302,66 @@ typedef struct {
 
 // Or it in to reduce in the order of the ranks, and 16-bit floats in 32 bits.
 #define UET_PRECISE 256
+
+// `o` if it is less.
+#define UET_ATOMIC_MIN 1
+
+// `o` if it is greater.
+#define UET_ATOMIC_MAX 2
+
+// `t + o`.
+#define UET_ATOMIC_SUM 3
+
+// `t - o`.
+#define UET_ATOMIC_DIFFERENCE 4
+
+// `t * o`.
+#define UET_ATOMIC_PRODUCT 5
+
+// 1 if either is not 0.
+#define UET_ATOMIC_LOGICAL_OR 6
+
+// 1 if neither is 0.
+#define UET_ATOMIC_LOGICAL_AND 7
+
+// `t | o`, of integers.
+#define UET_ATOMIC_BIT_OR 8
+
+// `t & o`, of integers.
+#define UET_ATOMIC_BIT_AND 9
+
+// 1 if exactly one is 0.
+#define UET_ATOMIC_LOGICAL_XOR 10
+
+// `t ^ o`, of integers.
+#define UET_ATOMIC_BIT_XOR 11
+
+// `t`, unchanged.
+#define UET_ATOMIC_READ 12
+
+// `o`.
+#define UET_ATOMIC_WRITE 13
+
+// `o` if `c == t`.
+#define UET_ATOMIC_SWAP_IF_EQUAL 14
+
+// `o` if `c != t`.
+#define UET_ATOMIC_SWAP_IF_UNEQUAL 15
+
+// `o` if `c <= t`.
+#define UET_ATOMIC_SWAP_IF_AT_MOST 16
+
+// `o` if `c < t`.
+#define UET_ATOMIC_SWAP_IF_LESS 17
+
+// `o` if `c >= t`.
+#define UET_ATOMIC_SWAP_IF_AT_LEAST 18
+
+// `o` if `c > t`.
+#define UET_ATOMIC_SWAP_IF_GREATER 19
+
+// `(t & c) ^ o`, of integers.
+#define UET_ATOMIC_MASKED_SWAP 20
 
 #ifdef __cplusplus
 extern "C" {
@@ -242,6 +474,95 @@ uet_status uet_recv(const uet_comm *comm,
                     uet_message *message,
                     uet_request **request);
 
+// Opens an endpoint with no peers. A null `config` is the environment. UET_IFNAME and UET_PORT say where it
+// listens, UET_ACCEPT_PEERS=1 lets others connect to it, and UET_PROGRESS_THREAD=0 leaves all progress to
+// uet_endpoint_poll and uet_endpoint_wait.
+uet_status uet_endpoint_open(const uet_config *config, uet_endpoint *endpoint);
+
+// Writes the text that peers need to reach this endpoint, with a final zero. It has no spaces.
+uet_status uet_endpoint_address(uet_endpoint endpoint, char *address, size_t room);
+
+// Ends all operations with no completions, deregisters all regions, and tells the peers, which usually takes a
+// round trip. All memory is then the caller's again. Other threads' waits end with an error.
+uet_status uet_endpoint_close(uet_endpoint endpoint);
+
+// Makes a peer known, and sends nothing. The other end must add this one too; if it cannot, post UET_CONNECT
+// instead. An IP address alone stands for another implementation of UET.
+uet_status uet_peer_add(uet_endpoint endpoint, const char *address, uet_peer *peer);
+
+// Writes a peer's address, as its own uet_endpoint_address does.
+uet_status uet_peer_address(uet_endpoint endpoint, uet_peer peer, char *address, size_t room);
+
+// Forgets a peer, and its messages that have not been received. Its operations fail, and no others.
+// For a peer that has left or been removed already, it only drops those messages.
+uet_status uet_peer_remove(uet_endpoint endpoint, uet_peer peer);
+
+// Starts an operation, whose one completion goes to the endpoint's queue. If this call fails, there is no
+// completion. Unless it is null, `id` gets what uet_cancel needs, or 0 after an error.
+uet_status uet_post(uet_endpoint endpoint, const uet_operation *operation, uet_operation_id *id);
+
+// Posts `count` operations in order, so that they share a lock and system calls. Each gets its entry of `ids`,
+// which is 0 if it was refused. That does not stop the others, and the call returns the first such error.
+uet_status uet_post_batch(uet_endpoint endpoint,
+                          const uet_operation *operations,
+                          size_t count,
+                          uet_operation_id *ids);
+
+// Ends an operation at once: its memory is the caller's again, and its completion has UET_ERR_CANCELLED.
+// A message that was under way fails at its other end too. Returns UET_ERR_NOT_FOUND if it has ended already.
+uet_status uet_cancel(uet_endpoint endpoint, uet_operation_id id);
+
+// uet_cancel for a receive that no message has matched yet, so that none is lost, as MPI_Cancel needs. For any
+// other it returns UET_ERR_NOT_FOUND, and the operation goes on and keeps its memory.
+uet_status uet_cancel_unmatched(uet_endpoint endpoint,
+                                uet_operation_id id);
+
+// Describes the message that `receive` would take if it were posted now, or returns UET_PENDING if there is none.
+// The receive needs no buffer.
+uet_status uet_peek(uet_endpoint endpoint,
+                    const uet_operation *receive,
+                    uet_completion *message);
+
+// uet_peek that also sets the message aside. Only a receive that has `claim` takes it, and one must.
+uet_status uet_claim(uet_endpoint endpoint,
+                     const uet_operation *receive,
+                     uet_completion *message,
+                     uet_claim_id *claim);
+
+// Makes a bounded amount of progress, and takes up to `room` entries from the queue, oldest first. `count` gets
+// how many, which may be 0. It never sleeps. An operation's failure is in its entry, and not this call's result.
+uet_status uet_endpoint_poll(uet_endpoint endpoint,
+                             uet_completion *completions,
+                             size_t room,
+                             size_t *count);
+
+// uet_endpoint_poll that waits for an entry for up to `timeout_ms`, or without limit if that is negative.
+// If the time is up first, `count` gets 0.
+uet_status uet_endpoint_wait(uet_endpoint endpoint,
+                             uet_completion *completions,
+                             size_t room,
+                             int64_t timeout_ms,
+                             size_t *count);
+
+// Gives a descriptor for epoll, poll or select, which is readable when uet_endpoint_poll has something to do.
+// If it is edge-triggered, poll until the count is 0 before waiting again. Never read or close it.
+uet_status uet_endpoint_fd(uet_endpoint endpoint, int *fd);
+
+// Registers any `length` bytes, which must stay valid until the region is deregistered or the endpoint closed.
+// Nothing is pinned or copied, and the program may go on using them. Unless it is null, `key` gets what a peer
+// needs to reach them.
+uet_status uet_region_register(uet_endpoint endpoint,
+                               void *start,
+                               size_t length,
+                               uet_access access,
+                               uet_region *region,
+                               uint64_t *key);
+
+// Ends a region at once. Operations that name it fail with UET_ERR_CANCELLED, peers' operations on it fail too,
+// and the memory is the caller's again.
+uet_status uet_region_deregister(uet_endpoint endpoint,
+                                 uet_region region);
+
 // Makes settings that are so far the environment's.
 uet_status uet_config_new(uet_config **config);
 
@@ -298,6 +619,13 @@ void uet_comm_free(uet_comm *comm);
 
 // The message of this thread's latest error, valid until its next. It is never null.
 const char *uet_last_error(void);
+
+// The rank that this thread's latest error is about, or UET_NO_RANK: the one that died, left, aborted or
+// disagreed. It is its number in the whole job, even if a subgroup had the error.
+uint32_t uet_last_error_rank(void);
+
+// The peer of an endpoint that this thread's latest error is about, or 0.
+uet_peer uet_last_error_peer(void);
 
 // The UET_VERSION of the library that is running. If it is less than the header's, calls may be missing.
 uint32_t uet_version(void);

@@ -35,7 +35,7 @@ pub fn free<T>(handle: Option<Box<T>>) {
     });
 }
 
-fn read(config: Option<&uet_config>) -> Result<Config> {
+pub fn read(config: Option<&uet_config>) -> Result<Config> {
     Ok(Config::from_variables(|name| {
         config.and_then(|it| it.0.get(name).cloned()).or_else(|| std::env::var(name).ok())
     })?)
@@ -43,7 +43,7 @@ fn read(config: Option<&uet_config>) -> Result<Config> {
 
 /// # Safety
 /// It is null or ends in a zero.
-unsafe fn text(start: *const c_char, name: &str) -> Result<String> {
+pub unsafe fn text(start: *const c_char, name: &str) -> Result<String> {
     // SAFETY: as the caller promises.
     given((!start.is_null()).then(|| unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned()), name)
 }

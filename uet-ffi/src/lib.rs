@@ -6,11 +6,14 @@
 #[allow(unsafe_code, reason = "C passes raw pointers")]
 mod calls;
 #[allow(unsafe_code, reason = "C passes raw pointers")]
+mod endpoint;
+#[allow(unsafe_code, reason = "C passes raw pointers")]
 mod group;
-#[allow(unsafe_code, reason = "it exports a symbol")]
+mod handles;
+#[allow(unsafe_code, reason = "it exports symbols")]
 mod status;
 mod types;
 #[allow(unsafe_code, reason = "it exports a symbol")]
 mod version;
-#[allow(unsafe_code, reason = "it exports symbols")]
+#[allow(unsafe_code, reason = "C passes raw pointers")]
 mod waiting;

@@ -26,6 +26,11 @@ pub fn report(received: Option<Received>, message: Option<&mut MaybeUninit<uet_m
     Ok(())
 }
 
+/// A negative time is no limit.
+pub fn timeout(milliseconds: i64) -> Duration {
+    milliseconds.try_into().map_or(Duration::MAX, Duration::from_millis)
+}
+
 /// Waits for up to `timeout_ms`, or without limit if that is negative. Returns UET_PENDING if the time is up,
 /// and else the operation's result, as often as it is asked. For a receive, `message` may be other than null.
 #[unsafe(no_mangle)]
@@ -35,7 +40,7 @@ pub extern "C" fn uet_wait(
     message: Option<&mut MaybeUninit<uet_message>>,
 ) -> uet_status {
     guard(|| {
-        let time = timeout_ms.try_into().map_or(Duration::MAX, Duration::from_millis);
+        let time = timeout(timeout_ms);
         report(given(request, "request")?.0.wait_timeout(time).ok_or_else(pending)??, message)
     })
 }
