@@ -631,8 +631,18 @@ uet_peer uet_last_error_peer(void);
 uint32_t uet_version(void);
 
 // Waits for up to `timeout_ms`, or without limit if that is negative. Returns UET_PENDING if the time is up,
-// and else the operation's result, as often as it is asked. For a receive, `message` may be other than null.
+// and else the operation's result, as often as it is asked. `message` may be null. For anything but a receive
+// it gets UET_NO_RANK and a count of 0.
 uet_status uet_wait(uet_request *request, int64_t timeout_ms, uet_message *message);
+
+// uet_wait for whichever of `count` requests ends first. They may belong to different groups. `index` gets that
+// request's position, or SIZE_MAX if none has ended. Null entries are skipped, so a loop can free the request
+// that has ended, put null in its place and call again.
+uet_status uet_wait_any(uet_request *const *requests,
+                        size_t count,
+                        int64_t timeout_ms,
+                        size_t *index,
+                        uet_message *message);
 
 // uet_wait with no time.
 uet_status uet_test(uet_request *request, uet_message *message);

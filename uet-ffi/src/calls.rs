@@ -7,7 +7,7 @@ use crate::waiting::{report, uet_message, uet_request};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr::{NonNull, slice_from_raw_parts_mut};
-use uet::{Collective, Communicator, DType, InFlight};
+use uet::{Collective, Communicator, DType, InFlight, RawCalls};
 
 /// As the source of a receive: whichever rank sends first.
 pub const UET_ANY_RANK: u32 = 0xFFFF_FFFF;
@@ -30,19 +30,23 @@ fn elements(start: *const c_void, count: usize, dtype: DType, name: &str) -> Res
 
 /// Waits if there is no place for a request.
 fn run(
+    comm: Option<&uet_comm>,
     request: Option<&mut MaybeUninit<*mut uet_request>>,
     message: Option<&mut MaybeUninit<uet_message>>,
-    start: impl FnOnce() -> Result<InFlight>,
+    start: impl FnOnce(&Communicator, RawCalls) -> Result<InFlight>,
 ) -> uet_status {
     if request.is_none() {
-        return guard(|| report(start()?.wait()?, message));
+        return guard(|| {
+            let group = &given(comm, "comm")?.0;
+            report(start(group, group.raw())?.wait()?, message);
+            Ok(())
+        });
     }
     create(request, || {
-        let mut flight = start()?;
-        match flight.wait_timeout(<_>::default()) {
-            Some(Err(error)) => return Err(error.into()),
-            Some(Ok(_)) => {}
-            None => flight.hand_over(),
+        let group = &given(comm, "comm")?.0;
+        let flight = start(group, group.raw().in_background())?;
+        if let Some(error) = flight.error() {
+            return Err(error.clone().into());
         }
         Ok(uet_request(flight))
     })
@@ -59,8 +63,7 @@ unsafe fn collective<'a>(
     request: Option<&mut MaybeUninit<*mut uet_request>>,
     plan: impl FnOnce(&Communicator) -> Result<Plan<'a>>,
 ) -> uet_status {
-    run(request, None, || {
-        let group = &given(comm, "comm")?.0;
+    run(comm, request, None, |group, calls| {
         let check = || {
             let (dtype, (collective, [read, written])) = (types::dtype(dtype)?, plan(group)?);
             Ok((
@@ -73,7 +76,7 @@ unsafe fn collective<'a>(
         let checked: Result<_> = check();
         let (collective, dtype, input, output) = checked.inspect_err(|_| group.skip_call())?;
         // SAFETY: as the caller promises.
-        Ok(unsafe { group.start_raw(collective, dtype, Some(input), output) })
+        Ok(unsafe { calls.collective(collective, dtype, Some(input), output) })
     })
 }
 
@@ -249,7 +252,7 @@ pub extern "C" fn uet_barrier(
     comm: Option<&uet_comm>,
     request: Option<&mut MaybeUninit<*mut uet_request>>,
 ) -> uet_status {
-    run(request, None, || Ok(given(comm, "comm")?.0.barrier_raw()))
+    run(comm, request, None, |_, calls| Ok(calls.barrier()))
 }
 
 /// Sends a message of under 4 GiB. It ends once the other rank has all of it.
@@ -263,10 +266,10 @@ pub unsafe extern "C" fn uet_send(
     tag: u32,
     request: Option<&mut MaybeUninit<*mut uet_request>>,
 ) -> uet_status {
-    run(request, None, || {
-        let (group, data) = (&given(comm, "comm")?.0, elements(data, count, types::dtype(dtype)?, "data")?);
+    run(comm, request, None, |_, calls| {
+        let data = elements(data, count, types::dtype(dtype)?, "data")?;
         // SAFETY: the header asks for a buffer of this length.
-        Ok(unsafe { group.send_raw(to, tag, data) })
+        Ok(unsafe { calls.send(to, tag, data) })
     })
 }
 
@@ -284,14 +287,14 @@ pub unsafe extern "C" fn uet_recv(
     request: Option<&mut MaybeUninit<*mut uet_request>>,
 ) -> uet_status {
     let asks_twice = message.is_some() && request.is_some();
-    run(request, message, || {
+    run(comm, request, message, |_, calls| {
         if asks_twice {
             return Err(invalid("a started receive has no message yet: pass null, and ask uet_wait"));
         }
-        let (group, dtype) = (&given(comm, "comm")?.0, types::dtype(dtype)?);
+        let dtype = types::dtype(dtype)?;
         let (from, buffer) =
             (Some(from).filter(|&it| it != UET_ANY_RANK), elements(buffer, count, dtype, "buffer")?);
         // SAFETY: the header asks for a buffer of this length.
-        Ok(unsafe { group.recv_raw(from, tag, dtype, buffer) })
+        Ok(unsafe { calls.recv(from, tag, dtype, buffer) })
     })
 }
