@@ -234,9 +234,7 @@ impl Endpoint {
     /// Returns how many. It never sleeps.
     pub fn poll(&self, completions: &mut Vec<Completion>, max: usize) -> Result<usize> {
         self.runtime.shared.progress()?.step(|engine| {
-            if engine.queued() < max.max(1) {
-                engine.poll();
-            }
+            engine.poll_for_queue(max);
             engine.drain_queue(completions, max)
         })
     }

@@ -21,6 +21,8 @@ use uet_driver::{
 
 /// How long closing waits for peers to confirm that they need nothing more.
 const LINGER: Nanos = 1_000_000_000;
+/// A program that works through a long completion queue still answers its peers this often.
+const MAX_POLL_GAP: Nanos = 1_000_000;
 
 pub(crate) struct Engine {
     driver: Driver,
@@ -33,8 +35,9 @@ pub(crate) struct Engine {
     planes: PlaneMonitor,
     timeout: Option<Duration>,
     accepts_peers: bool,
-    /// How often it has been polled, and whether there may be more to do at once.
+    /// How often it has been polled and when last, and whether there may be more to do at once.
     polls: u64,
+    polled_at: Nanos,
     is_busy: bool,
     linger_until: Option<Nanos>,
     /// What a panic has made of every request, and whether the driver may still be used.
@@ -56,6 +59,7 @@ impl Engine {
             timeout,
             accepts_peers,
             polls: 0,
+            polled_at: 0,
             is_busy: false,
             linger_until: None,
             panic: None,
@@ -136,8 +140,11 @@ impl Engine {
         Ok(count)
     }
 
-    pub fn queued(&self) -> usize {
-        self.queue.len()
+    /// Polls for a caller that wants `max` completions, unless they are there and the link has been read lately.
+    pub fn poll_for_queue(&mut self, max: usize) {
+        if self.queue.len() < max.max(1) || self.clock.now() >= self.polled_at + MAX_POLL_GAP {
+            self.poll();
+        }
     }
 
     pub fn descriptors(&mut self) -> std::io::Result<Arc<Descriptors>> {
@@ -431,9 +438,13 @@ impl Pollable for Engine {
         if !self.requests.is_empty() {
             self.planes.poll(&self.driver, now);
         }
-        self.polls += 1;
+        (self.polls, self.polled_at) = (self.polls + 1, now);
         self.is_busy = received || completed || bursts > 0;
         self.is_busy
+    }
+
+    fn polls(&self) -> u64 {
+        self.polls
     }
 
     fn time_to_deadline(&mut self) -> Option<Duration> {

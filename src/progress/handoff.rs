@@ -31,6 +31,10 @@ const MAX_YIELDS: u32 = 1000;
 pub(crate) trait Pollable {
     /// Does a bounded amount of work. Returns whether there was any.
     fn poll(&mut self) -> bool;
+    /// How often it has been polled.
+    fn polls(&self) -> u64 {
+        0
+    }
     /// How long until there is work even without a packet.
     fn time_to_deadline(&mut self) -> Option<Duration>;
     /// Whether an operation is under way that no blocking caller is waiting for.
@@ -70,6 +74,8 @@ struct State<E> {
     /// Blocking calls under way, and calls that have ever made progress.
     callers: usize,
     calls: u64,
+    /// The engine's count of polls at the last [`Progress::step`], or at the background thread's last poll.
+    polls_at_step: Option<u64>,
     stopping: bool,
     has_panicked: bool,
 }
@@ -118,6 +124,7 @@ impl<E: Pollable> Progress<E> {
             background: Background::Running,
             callers: 0,
             calls: 0,
+            polls_at_step: None,
             stopping: false,
             has_panicked: false,
         };
@@ -152,7 +159,11 @@ impl<E: Pollable> Progress<E> {
     /// stays away, the background thread takes over after [`STANDBY`].
     pub fn step<R>(&self, change: impl FnOnce(&mut E) -> R) -> R {
         let (mut state, result) = self.enter(change);
-        state.calls += 1;
+        // A caller that keeps posting, and never reads the link, must not keep the background thread from doing so.
+        let polls = Some(state.engine.polls());
+        if std::mem::replace(&mut state.polls_at_step, polls) != polls {
+            state.calls += 1;
+        }
         self.wake_sleeper(&mut state);
         self.unlock(state);
         result
@@ -211,6 +222,7 @@ impl<E: Pollable> Progress<E> {
                 state = self.stand_by(state);
             } else {
                 let busy = self.poll(&mut state);
+                state.polls_at_step = state.polls_at_step.map(|_| state.engine.polls());
                 state = if busy || has_futures {
                     self.pause(state, busy, &mut idle_since, None)
                 } else {

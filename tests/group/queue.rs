@@ -123,3 +123,26 @@ fn descriptors_alone_carry_a_transfer_through_loss() {
     assert!(ended[0].context == 5 && ended[0].error.is_none() && a.counters().retransmits > 0);
     assert!(region.into_bytes().unwrap() == vec![9; 1 << 20]);
 }
+
+#[test]
+fn a_program_that_only_posts_or_only_drains_still_answers_its_peers() {
+    for progress_thread in [true, false] {
+        let mut config = Config::default();
+        config.progress_thread = progress_thread;
+        let [a, b] =
+            [&config, &Config::default()].map(|it| Endpoint::bind([127, 0, 0, 1].into(), it).unwrap());
+        let to_a = b.add_peer(a.address()).unwrap();
+        a.add_peer(b.address()).unwrap();
+        let receive = || a.post(Operation::recv(Matching::tag(1), Buffer::empty()), 0).unwrap();
+        let mut send = b.submit(Operation::send(to_a, None, &vec![1; 500_000][..]));
+        while send.wait_timeout(Duration::from_micros(200)).is_none() {
+            if progress_thread {
+                receive();
+            } else {
+                a.cancel(receive()).unwrap();
+                assert_eq!(a.poll(&mut Vec::new(), 1).unwrap(), 1);
+            }
+        }
+        send.wait().unwrap();
+    }
+}
