@@ -345,6 +345,10 @@ impl Driver {
 
     /// When there is work even if no datagram comes. It may be early, never late.
     pub fn next_deadline(&mut self, now: Nanos) -> Option<Nanos> {
+        // Posting or cancelling can end an operation at once.
+        if !self.queue.completions.is_empty() {
+            return Some(now);
+        }
         let retry = self.path.port.has_backlog().then_some(now + BACK_PRESSURE);
         let deadlines = [
             self.path.core.next_deadline(),
