@@ -222,7 +222,8 @@ impl Endpoint {
     /// Ends a posted operation at once, and the memory is the caller's again. Its completion has
     /// [`ErrorKind::Cancelled`]. Returns false if it had ended already.
     pub fn cancel(&self, operation: OperationId) -> Result<bool> {
-        self.runtime.change(|engine| engine.with_driver(|driver, now| driver.cancel(now, operation)))
+        self.runtime
+            .change(|engine| engine.with_running_driver(|driver, now| driver.cancel(now, operation)))?
     }
 
     /// The same for a receive, but only if no message has matched it, so that none is lost.
@@ -427,15 +428,15 @@ impl Endpoint {
     }
 
     fn change<R>(&self, change: impl FnOnce(&mut Driver) -> R) -> Result<R> {
-        self.runtime.change(|engine| engine.with_driver(|driver, _| change(driver)))
+        self.runtime.change(|engine| engine.with_running_driver(|driver, _| change(driver)))?
     }
 
     /// It reads the link first, as its caller is likely polling.
     fn look_at_messages<R>(&self, look: impl FnOnce(&mut Driver) -> R) -> Result<R> {
         self.runtime.change(|engine| {
             engine.poll();
-            engine.with_driver(|driver, _| look(driver))
-        })
+            engine.with_running_driver(|driver, _| look(driver))
+        })?
     }
 }
 

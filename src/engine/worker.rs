@@ -93,6 +93,12 @@ impl Engine {
         result
     }
 
+    /// The same, unless a panic has halted the engine.
+    pub fn with_running_driver<R>(&mut self, change: impl FnOnce(&mut Driver, Nanos) -> R) -> Result<R> {
+        self.check_running()?;
+        Ok(self.with_driver(change))
+    }
+
     /// The same for a rank's groups.
     pub fn with_groups<R>(&mut self, change: impl FnOnce(&mut Groups, &mut Driver, Nanos) -> R) -> Result<R> {
         self.check_running()?;
@@ -278,6 +284,7 @@ impl Engine {
         waiting
     }
 
+    /// Fails once a panic has ended all polling.
     fn check_running(&self) -> Result<()> {
         match &self.panic {
             Some(error) if self.is_halted => Err(error.clone()),

@@ -89,6 +89,11 @@ fn a_panic_on_the_background_thread_ends_futures_with_its_reason() {
     assert_says(&failed.error, ErrorKind::Internal, &["the link is broken"]);
     assert_eq!(failed.buffer.len(), 8);
     assert_says(
+        &endpoint.peek(Matching::untagged()).unwrap_err(),
+        ErrorKind::Internal,
+        &["the link is broken"],
+    );
+    assert_says(
         &endpoint.poll(&mut Vec::new(), 1).unwrap_err(),
         ErrorKind::Internal,
         &["the link is broken"],
