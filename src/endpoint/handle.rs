@@ -15,6 +15,7 @@ use crate::runtime::Runtime;
 use crate::status::Status;
 use crate::{key, links};
 use bytemuck::cast_slice;
+use smallvec::SmallVec;
 use std::net::IpAddr;
 use std::ops::DerefMut;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -187,6 +188,7 @@ impl Endpoint {
 impl Endpoint {
     /// Starts an operation as a future.
     pub fn submit(&self, operation: Operation) -> PendingOperation {
+        let _held = operation.shared_data();
         PendingOperation(Request::start(
             &self.runtime.shared,
             Work::Operation(operation, Timeout::Never),
@@ -197,6 +199,7 @@ impl Endpoint {
     /// Starts an operation whose one completion, with `context`, goes to the endpoint's queue. After an error
     /// there is no completion.
     pub fn post(&self, operation: Operation, context: u64) -> Result<OperationId> {
+        let _held = operation.shared_data();
         self.runtime
             .shared
             .progress()?
@@ -210,6 +213,8 @@ impl Endpoint {
         batch: &mut Vec<(Operation, u64)>,
         results: &mut Vec<Result<OperationId>>,
     ) -> Result<()> {
+        let _held: SmallVec<[_; 64]> =
+            batch.iter().filter_map(|(operation, _)| operation.shared_data()).collect();
         self.runtime.shared.progress()?.step(|engine| {
             for (operation, context) in batch.drain(..) {
                 results.push(engine.post(operation, context));

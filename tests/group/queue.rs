@@ -146,3 +146,21 @@ fn a_program_that_only_posts_or_only_drains_still_answers_its_peers() {
         send.wait().unwrap();
     }
 }
+
+#[test]
+fn the_owner_of_refused_data_may_call_the_endpoint_as_it_is_dropped() {
+    struct Page(#[allow(dead_code, reason = "dropping it takes the endpoint's lock")] uet::Region);
+    impl AsRef<[u8]> for Page {
+        fn as_ref(&self) -> &[u8] {
+            b"page"
+        }
+    }
+    let [(a, _), _] = pair(&Config::default());
+    let refused = || {
+        let page = Bytes::from_owner(Page(a.register(vec![0; 4], Access::new()).unwrap()));
+        Operation::send(uet::PeerId(7), None, page)
+    };
+    let mut results = Vec::new();
+    a.post_batch(&mut vec![(refused(), 0)], &mut results).unwrap();
+    assert!(results[0].is_err() && a.post(refused(), 0).is_err() && a.submit(refused()).wait().is_err());
+}

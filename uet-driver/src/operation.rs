@@ -233,6 +233,14 @@ impl<'a> Operation<'a> {
     }
 }
 
+impl Operation<'_> {
+    /// Another handle to its data, if that is shared. An owner of a lock holds one while it posts, so that
+    /// a refusal never runs the data's destructor under the lock.
+    pub fn shared_data(&self) -> Option<Bytes> {
+        if let Source::Shared(bytes) = &self.buffer.0 { Some(bytes.clone()) } else { None }
+    }
+}
+
 impl Action {
     pub fn kind(&self) -> CompletionKind {
         match self {
