@@ -15,10 +15,16 @@ const PEERS_PER_LOCK: usize = 16;
 pub(crate) struct Shared {
     progress: Progress<Engine>,
     process: u32,
-    pub has_thread: bool,
+    has_thread: bool,
 }
 
 impl Shared {
+    /// Whether a thread of ours makes progress, or the program's event loop, which has asked for the descriptor.
+    pub fn is_polled(&self) -> bool {
+        self.has_thread
+            || self.progress().is_ok_and(|progress| progress.inspect(|engine| engine.has_descriptors()))
+    }
+
     /// A forked child has our sockets but not our thread, and perhaps a lock that nobody will release.
     /// It must touch neither.
     pub fn progress(&self) -> Result<&Progress<Engine>> {

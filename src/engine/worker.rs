@@ -153,6 +153,10 @@ impl Engine {
         }
     }
 
+    pub fn has_descriptors(&self) -> bool {
+        self.notifier.is_some()
+    }
+
     pub fn descriptors(&mut self) -> std::io::Result<Arc<Descriptors>> {
         let notifier = match &mut self.notifier {
             Some(notifier) => notifier,

@@ -123,8 +123,8 @@ impl Request {
     }
 
     pub fn poll(&mut self, context: &Context) -> Poll<Result<Output>> {
-        if self.guards.first().is_some_and(|guard| !guard.shared.has_thread) {
-            // No thread would ever wake the task, so it is the task that polls.
+        if self.guards.first().is_some_and(|guard| !guard.shared.is_polled()) {
+            // Nothing would ever wake the task, so it is the task that polls.
             context.waker().wake_by_ref();
             return self.test().map_or(Poll::Pending, Poll::Ready);
         }
