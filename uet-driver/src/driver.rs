@@ -6,6 +6,7 @@ use crate::operation::Action;
 use crate::peers::PeerState;
 use crate::posted::Posted;
 use crate::queue::Queue;
+use crate::users::RegionUsers;
 use crate::{
     Completion, CompletionKind, Error, ErrorKind, MemoryTable, Operation, OperationId, Options, Result,
     Unfinished, nanos, posting,
@@ -30,6 +31,7 @@ pub struct Driver {
     path: Datapath,
     control: Control,
     queue: Queue,
+    region_users: Option<RegionUsers>,
     /// Between the datapath and the control plane, and from there to here. Both are empty between calls.
     probes: Vec<ReceivedProbe>,
     events: Vec<Event>,
@@ -60,6 +62,7 @@ impl Driver {
             path: Datapath::new(Box::new(link), options, derive("regions"))?,
             control: Control::new(derive("incarnation"), derive("cookies")),
             queue: Queue::new(derive("operations")),
+            region_users: None,
             probes: Vec::new(),
             events: Vec::new(),
             undrained_batches: 0,
@@ -131,11 +134,12 @@ impl Driver {
             self.path.core.deregister(region);
         }
         if usage.by_operations {
-            let reaches = |span: Span| self.path.memory.reaches(span.region, region);
-            let users = self.queue.posted.iter().filter(|(_, posted)| posted.span.is_some_and(reaches));
+            let users = self
+                .region_users
+                .get_or_insert_with(|| RegionUsers::new(&self.queue.posted, &self.path.memory));
             let error =
                 Error::new(ErrorKind::Cancelled, "its region was deregistered before the operation finished");
-            for id in users.map(|(id, _)| id).collect::<Vec<_>>() {
+            for id in users.take(region) {
                 self.fail(now, id, &error);
             }
         }
@@ -203,6 +207,9 @@ impl Driver {
             posted_at: now,
             reason: None,
         });
+        if let Some(span) = span {
+            self.region_users.take_if(|users| !users.add(id, span, &self.path.memory));
+        }
         match (action, peer) {
             (Action::Connect(_), Some(peer)) => self.control.prober.connect(now, id, peer, &self.path),
             (Action::Probe(peer, plan), _) => self.control.prober.probe(now, id, peer, plan, &self.path),

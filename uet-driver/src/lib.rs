@@ -46,6 +46,7 @@ mod posting;
 mod probe;
 mod protection;
 mod queue;
+mod users;
 
 pub use completion::{Completion, CompletionKind, PathReport};
 pub use driver::Driver;

@@ -7,7 +7,7 @@ mod user;
 
 pub use user::{UserBuffer, copy_bytes};
 
-use crate::operation::{Buffer, Piece, Source};
+use crate::operation::{Buffer, MAX_PIECES, Piece, Source};
 use crate::{Error, Result};
 use arrayvec::ArrayVec;
 use bytes::Bytes;
@@ -217,11 +217,11 @@ impl MemoryTable {
         }
     }
 
-    /// Whether an operation on `used` reaches the memory of `region`.
-    pub(crate) fn reaches(&self, used: RegionId, region: RegionId) -> bool {
+    /// The regions whose memory an operation on `used` reaches.
+    pub(crate) fn regions_behind(&self, used: RegionId) -> ArrayVec<RegionId, MAX_PIECES> {
         match self.regions.get(used).map(|it| &it.storage) {
-            Some(Storage::Pieces(pieces)) => pieces.iter().any(|piece| piece.region == region),
-            _ => used == region,
+            Some(Storage::Pieces(pieces)) => pieces.iter().map(|piece| piece.region).collect(),
+            _ => ArrayVec::from_iter([used]),
         }
     }
 
