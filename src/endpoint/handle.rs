@@ -113,7 +113,8 @@ impl Endpoint {
     }
 
     /// Makes a peer known, without sending anything. Both ends must do so: datagrams from unknown addresses
-    /// are dropped. A peer that had any of the same ports has evidently gone, and is removed.
+    /// are dropped. A peer at the very same address keeps its id. Any other that had one of these
+    /// ports has evidently gone, and is removed.
     pub fn add_peer(&self, address: Address) -> Result<PeerId> {
         self.change(|driver| driver.add_peer(address))?
     }
