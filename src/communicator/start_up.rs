@@ -34,6 +34,9 @@ pub(super) fn form(membership: Membership, config: &Config, probe_timeout: Durat
         let membership = us.join(rank.rank, &tickets)?;
         rank.members.extend(start_engine(membership, &own, config.startup_timeout)?.members);
     }
+    for member in &rank.members {
+        member.change(|groups, _, _| groups.set_timeout(config.operation_timeout()))?;
+    }
     tracing::info!(rank = rank.rank, size = rank.size, "joined the group");
     Ok(rank)
 }
@@ -42,7 +45,7 @@ fn start_engine(membership: Membership, config: &Config, probe_timeout: Duration
     let (rank, size) = (membership.rank, membership.addresses.len() as u32);
     let (driver, addresses) = membership.into_driver(config)?;
     let offered = driver.full_datagram();
-    let engine = Engine::for_rank(driver, config.operation_timeout(), rank, &addresses)?;
+    let engine = Engine::for_rank(driver, Some(config.startup_timeout), rank, &addresses)?;
     let group = engine.groups().expect("a rank has groups").world();
     let member = Member { runtime: Arc::new(Runtime::start(engine, true)?), group };
     let rank = Rank { members: vec![member], rank, size, job_rank: rank, precise: config.precise };

@@ -17,10 +17,13 @@ fn a_rank_that_has_left_is_named_by_those_who_wait_for_it() {
 
 #[test]
 fn a_rank_that_is_busy_elsewhere_is_alive() {
-    let mut config = config(2);
-    config.peer_timeout = Duration::from_millis(500);
-    ranks(&config, |group| {
-        std::thread::sleep(config.peer_timeout * 4 * group.rank());
+    let has_answered = std::sync::Barrier::new(2);
+    ranks(&config(2), |group| {
+        if group.rank() == 0 {
+            // It ends only when rank 1, which is making no call, has acknowledged all of it.
+            group.send(1, 0, &vec![0u8; 500_000]).unwrap();
+        }
+        has_answered.wait();
         check_allreduce(&group, 1 << 20);
     });
 }
@@ -28,7 +31,7 @@ fn a_rank_that_is_busy_elsewhere_is_alive() {
 #[test]
 fn a_call_that_nobody_joins_times_out() {
     let mut config = config(2);
-    config.timeout = Duration::from_secs(1);
+    config.timeout = Duration::from_millis(50);
     let rank_0_has_failed = std::sync::Barrier::new(2);
     ranks(&config, |group| {
         if group.rank() == 0 {

@@ -73,10 +73,9 @@ fn wrong_settings_are_refused_at_once() {
     );
 }
 
-fn candidates(count: u32) -> (Vec<uet::Candidate>, Vec<Vec<u8>>) {
-    let mut config = impatient(count);
+fn candidates(mut config: Config) -> (Vec<uet::Candidate>, Vec<Vec<u8>>) {
     config.interface = Some("127.0.0.0/8".into());
-    (0..count)
+    (0..config.world_size.unwrap())
         .map(|_| uet::Candidate::new(&config).unwrap())
         .map(|it| {
             let ticket = it.ticket();
@@ -87,7 +86,7 @@ fn candidates(count: u32) -> (Vec<uet::Candidate>, Vec<Vec<u8>>) {
 
 #[test]
 fn a_group_forms_from_tickets() {
-    let (candidates, tickets) = candidates(3);
+    let (candidates, tickets) = candidates(config(3));
     std::thread::scope(|scope| {
         for (rank, candidate) in (0..).zip(candidates) {
             let tickets = &tickets;
@@ -98,7 +97,7 @@ fn a_group_forms_from_tickets() {
 
 #[test]
 fn stale_and_damaged_tickets_and_a_rank_that_died_before_first_contact_are_named() {
-    let (mut candidates, mut tickets) = candidates(3);
+    let (mut candidates, mut tickets) = candidates(impatient(3));
     let mut join = |rank, tickets: &[Vec<u8>]| candidates.pop().unwrap().join(rank, tickets).unwrap_err();
     assert_says(&join(0, &tickets), ErrorKind::Rendezvous, &["rank 0", "earlier attempt"]);
     assert_says(

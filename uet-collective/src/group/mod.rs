@@ -91,6 +91,11 @@ impl Groups {
         })
     }
 
+    /// Changes the timeout of all requests, running ones too.
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.timeout = timeout.and_then(|timeout| timeout.as_nanos().try_into().ok());
+    }
+
     /// The group of the whole job.
     pub fn world(&self) -> GroupId {
         self.world
