@@ -195,8 +195,8 @@ impl Driver {
         }
         let Operation { action, buffer, modifiers } = operation;
         let span = posting::prepare(&action, buffer, &modifiers, &mut self.path)?;
-        let peer = match action {
-            Action::Connect(address) => Some(self.begin_connecting(address)?),
+        let peer = match &action {
+            Action::Connect(address) => Some(self.begin_connecting(**address)?),
             _ => action.peer(),
         };
         let id = self.queue.posted.insert(Posted {

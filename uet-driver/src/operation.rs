@@ -104,14 +104,28 @@ pub enum ProbePlan {
 
 #[derive(Debug)]
 pub(crate) enum Action {
-    Send { to: Target, tag: Option<u64> },
+    Send {
+        to: Target,
+        tag: Option<u64>,
+    },
     Write(Remote),
     Read(Remote),
-    Atomic { at: Remote, op: AtomicOp, dtype: DType },
-    Fetch { at: Remote, op: AtomicOp, dtype: DType, operand: u64, comparand: u64 },
+    Atomic {
+        at: Remote,
+        op: AtomicOp,
+        dtype: DType,
+    },
+    Fetch {
+        at: Remote,
+        op: AtomicOp,
+        dtype: DType,
+        operand: u64,
+        comparand: u64,
+    },
     Recv(Matching),
     AwaitImmediate,
-    Connect(Address),
+    /// Boxed, as an address would make every operation twice as long to move.
+    Connect(Box<Address>),
     Probe(PeerId, ProbePlan),
 }
 
@@ -182,7 +196,7 @@ impl<'a> Operation<'a> {
     /// Makes this endpoint a peer of one that accepts peers, and finds the path MTU between them. It ends with
     /// the new peer's id. From then on each end notices when the other leaves or dies.
     pub fn connect(address: Address) -> Self {
-        Self::new(Action::Connect(address), Buffer::empty())
+        Self::new(Action::Connect(Box::new(address)), Buffer::empty())
     }
 
     /// Tests the path to a peer that knows this endpoint. The peer's program need not do anything.
