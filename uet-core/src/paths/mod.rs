@@ -22,6 +22,15 @@ enum Policy {
     Custom { selector: Boxed<dyn PathSelector>, count: u16 },
 }
 
+/// What is waiting to be sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Load {
+    Bulk,
+    OnePacket,
+    /// Nothing follows them to expose their loss, so they had better not be lost.
+    LastRepairs,
+}
+
 pub(crate) struct Paths {
     policy: Policy,
     proven: u16,
@@ -51,16 +60,18 @@ impl Paths {
         Self { policy, proven: first, is_proven: false }
     }
 
-    /// The value for the next burst. Follow it with [`Paths::spend`]. `is_tail`: it had better not be lost.
-    pub fn choose(&mut self, now: Nanos, is_tail: bool) -> u16 {
+    /// The value for the next burst. Follow it with [`Paths::spend`].
+    pub fn choose(&mut self, now: Nanos, load: Load) -> u16 {
         match &mut self.policy {
             Policy::Learning(policy)
-                if is_tail && self.is_proven && !policy.rotation.is_backed_off(self.proven, now) =>
+                if load == Load::LastRepairs
+                    && self.is_proven
+                    && !policy.rotation.is_backed_off(self.proven, now) =>
             {
                 self.proven
             }
             Policy::Learning(policy) => policy.choose(now),
-            Policy::Shares(policy) => policy.choose(now),
+            Policy::Shares(policy) => policy.choose(now, load == Load::OnePacket),
             Policy::Reps(policy) => policy.choose(now),
             _ => self.explore(now),
         }

@@ -19,6 +19,8 @@ const MAX_SHARE: f32 = 4.0;
 const MAX_SKIPS: usize = 64;
 /// Small packets keep to one value for this many bytes, as a socket that was just used is cheaper.
 const MIN_TURN: usize = 1024;
+/// The same for messages of one packet with nothing queued behind them, which cannot congest a path.
+const SPARSE_TURN: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
 struct Share {
@@ -48,14 +50,15 @@ impl Shares {
             shares: Vec::new(),
             burst: 1.0,
             current: 0,
-            carried: MIN_TURN,
+            carried: SPARSE_TURN,
             largest: 1.0,
             steps: 0,
         }
     }
 
-    pub fn choose(&mut self, now: Nanos) -> u16 {
-        if self.carried < MIN_TURN && !self.rotation.is_backed_off(self.current, now) {
+    pub fn choose(&mut self, now: Nanos, is_sparse: bool) -> u16 {
+        let turn = if is_sparse { SPARSE_TURN } else { MIN_TURN };
+        if self.carried < turn && !self.rotation.is_backed_off(self.current, now) {
             return self.current;
         }
         self.carried = 0;
@@ -113,7 +116,7 @@ mod tests {
     fn run(paths: &mut Shares, relative_delay: [f32; 4]) -> [u32; 4] {
         let mut counts = [0; 4];
         for _ in 0..400 {
-            let entropy = usize::from(paths.choose(0));
+            let entropy = usize::from(paths.choose(0, false));
             paths.spend(1, MIN_TURN);
             paths.learn(
                 entropy as u16,
@@ -130,7 +133,7 @@ mod tests {
     fn small_packets_share_a_turn_unless_one_is_lost() {
         let mut paths = Shares::new(Rotation::new(4, 0));
         let mut send = |is_lost| {
-            let entropy = paths.choose(0);
+            let entropy = paths.choose(0, false);
             paths.spend(1, 400);
             paths.learn(entropy, if is_lost { PathFeedback::Lost } else { PathFeedback::Clean }, 0, 100);
             entropy

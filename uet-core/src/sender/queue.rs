@@ -6,6 +6,7 @@ use super::initiator::{InitiatorPdc, Phase};
 use crate::Nanos;
 use crate::congestion::Credit;
 use crate::context::Context;
+use crate::paths::Load;
 use crate::pds::{Content, State};
 use crate::profile::Sizes;
 use crate::ses::Outbox;
@@ -97,12 +98,7 @@ impl SendQueue {
                 Some(path) if pdc.ordered => path,
                 // After a timeout, all that was learnt is in doubt.
                 _ if pdc.may_force => ccc.paths.explore(cx.now),
-                _ => {
-                    // Nothing follows the last repairs to expose their loss.
-                    let is_tail =
-                        !outbox.has_unsent() && pdc.window.waiting_bytes() <= 4 * cx.sizes.full_packet();
-                    ccc.paths.choose(cx.now, is_tail)
-                }
+                _ => ccc.paths.choose(cx.now, load(outbox, pdc, cx.sizes)),
             };
             let before = out.len();
             let end = if cx.config.sprays_packets { left - 1 } else { 0 };
@@ -113,5 +109,16 @@ impl SendQueue {
             pdc.path = Some(entropy);
             ccc.paths.spend(&out[before..]);
         }
+    }
+}
+
+fn load(outbox: &Outbox, pdc: &InitiatorPdc, sizes: Sizes) -> Load {
+    let to_resend = pdc.window.waiting_bytes();
+    if !outbox.has_unsent() && to_resend <= 4 * sizes.full_packet() {
+        Load::LastRepairs
+    } else if to_resend == 0 && outbox.backlog() <= sizes.full_packet() {
+        Load::OnePacket
+    } else {
+        Load::Bulk
     }
 }
