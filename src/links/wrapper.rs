@@ -15,12 +15,14 @@ macro_rules! pass_through {
         fn nature(&self) -> uet_core::link::LinkCapabilities {
             self.link.nature()
         }
-
         fn flush(&mut self) -> bool {
             self.link.flush()
         }
         fn has_backlog(&self) -> bool {
             self.link.has_backlog()
+        }
+        fn want_trimmed(&mut self, wanted: bool) {
+            self.link.want_trimmed(wanted);
         }
         fn last_error(&self) -> Option<&std::io::Error> {
             self.link.last_error()

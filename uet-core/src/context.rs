@@ -26,6 +26,8 @@ pub(crate) struct Context {
     pub receive_rate: ReceiveRate,
     /// Packets that are complete when their cause arrives, and leave before all others.
     pub replies: VecDeque<Transmit>,
+    /// A retransmission has brought a packet that had not arrived before.
+    pub has_missed_packets: bool,
     /// The endpoint is shutting down.
     pub closing: bool,
     rng: Xoshiro256PlusPlus,
@@ -45,6 +47,7 @@ impl Context {
             grants: Grants::new(&config),
             receive_rate: ReceiveRate::default(),
             replies: VecDeque::new(),
+            has_missed_packets: false,
             closing: false,
             rng: Xoshiro256PlusPlus::seed_from_u64(config.seed),
             config,

@@ -368,6 +368,12 @@ impl Endpoint {
         out.len() > before
     }
 
+    /// Whether [`Endpoint::poll_completion`] has one.
+    #[inline]
+    pub fn has_completions(&self) -> bool {
+        !self.cx.events.completions.is_empty()
+    }
+
     /// The next operation that has ended.
     pub fn poll_completion(&mut self) -> Option<Completion> {
         self.cx.events.completions.pop_front()
@@ -439,6 +445,11 @@ impl Endpoint {
         self.cx.replies.is_empty() && self.datagrams.is_empty() && self.peers.iter().all(Peer::is_closed)
     }
 
+    /// Whether any packet on its way here is known to have been lost or trimmed.
+    pub fn has_missed_packets(&self) -> bool {
+        self.cx.has_missed_packets
+    }
+
     /// Running totals.
     pub fn counters(&self) -> Counters {
         self.cx.counters
@@ -493,7 +504,14 @@ impl Endpoint {
     }
 
     /// Hands out credit, and brings the timers and ready queues of the touched peers up to date.
+    #[inline]
     fn refresh(&mut self) {
+        if !self.touched.is_empty() || self.cx.grants.has_waiting() {
+            self.refresh_touched();
+        }
+    }
+
+    fn refresh_touched(&mut self) {
         let cx = &mut self.cx;
         while let Some(holder) = cx.grants.next_holder(cx.now) {
             if let Some(slot) = self.peers.slot_of(holder.peer)

@@ -125,6 +125,10 @@ pub trait Link: Send {
     /// Hands a batch of datagrams to `sink`, trimmed ones included. Returns whether more may be waiting.
     fn receive(&mut self, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool;
 
+    /// Whether trimmed datagrams are wanted, as they are at first. A link on which looking for them slows all
+    /// other datagrams may stop doing so. A driver wants them once it has seen any packet go missing.
+    fn want_trimmed(&mut self, _wanted: bool) {}
+
     /// The system's latest reason for refusing a datagram, to explain a peer's silence.
     fn last_error(&self) -> Option<&io::Error>;
 
@@ -163,6 +167,10 @@ impl Link for Box<dyn Link> {
 
     fn receive(&mut self, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
         (**self).receive(sink)
+    }
+
+    fn want_trimmed(&mut self, wanted: bool) {
+        (**self).want_trimmed(wanted);
     }
 
     fn last_error(&self) -> Option<&io::Error> {

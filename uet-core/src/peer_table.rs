@@ -80,6 +80,10 @@ impl ReadyQueue {
         self.slots.push_back(slot);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
     pub fn pop(&mut self) -> Option<usize> {
         let slot = self.slots.pop_front()?;
         self.present[slot] = false;

@@ -39,13 +39,14 @@ pub(crate) struct Datapath {
 }
 
 impl Datapath {
-    pub fn new(link: Box<dyn AnyLink>, options: Options, salt: u64) -> Result<Self> {
+    pub fn new(mut link: Box<dyn AnyLink>, options: Options, salt: u64) -> Result<Self> {
         let (wanted, ports) = (options.protocol.entropies, link.address().entropies());
         if wanted > ports && ports > 0 {
             return Err(Error::invalid(format!(
                 "the link has {ports} source ports for {wanted} entropy values: lower `entropies`"
             )));
         }
+        link.want_trimmed(false);
         let headers_only = link.nature().headers_only;
         let max_peers = options.protocol.max_peers.min(MAX_PEERS);
         Ok(Self {
@@ -64,7 +65,7 @@ impl Datapath {
         let is_encrypted = protection.is_encrypted();
         // Ranks hear strangers because that is how NAT is found out. Under TSS, a translated packet is unauthentic.
         let hears_strangers = self.accepts_peers || (peers.peers_are_ranks && !is_encrypted);
-        let mut any = false;
+        let (mut any, had_missed_packets) = (false, core.has_missed_packets());
         let more = link.receive(&mut |flow, datagram| {
             any = true;
             let (wrapping, trim) = (flow.encapsulation(*native), dscp.trim(flow.tos));
@@ -119,6 +120,9 @@ impl Datapath {
                 Opened::Damaged => core.count_damaged(),
             }
         });
+        if core.has_missed_packets() && !had_missed_packets {
+            link.want_trimmed(true);
+        }
         Batch { any, more }
     }
 

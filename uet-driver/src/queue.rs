@@ -19,7 +19,9 @@ impl Queue {
     /// Takes the core's completions, and lets go of their memory.
     #[inline]
     pub fn collect(&mut self, path: &mut Datapath) {
-        self.collect_with(path, None);
+        if path.core.has_completions() {
+            self.collect_with(path, None);
+        }
     }
 
     /// The same, when a peer has just been removed for this reason.

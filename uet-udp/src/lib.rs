@@ -164,6 +164,12 @@ impl Link for UdpLink {
         more
     }
 
+    fn want_trimmed(&mut self, wanted: bool) {
+        for socket in &mut self.trimmed {
+            socket.set_active(wanted);
+        }
+    }
+
     fn last_error(&self) -> Option<&io::Error> {
         self.sender.sources.last_error.as_ref()
     }

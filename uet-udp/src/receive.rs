@@ -61,7 +61,7 @@ impl Receiver {
     /// Returns whether the batch was full.
     pub fn receive(&mut self, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
         let (batch, mut any_merged) = (self.batch.size(), false);
-        let count = sys::receive(&self.socket, &mut self.buffer, batch, |received| {
+        let take = |received: sys::Received| {
             let flow = Flow { source: received.source, destination: self.destination, tos: received.tos };
             any_merged |= received.segment.is_some();
             match received.segment {
@@ -72,7 +72,11 @@ impl Receiver {
                 }
                 _ => sink(&flow, received.bytes),
             }
-        });
+        };
+        let count = match batch {
+            1 => sys::receive::<1>(&self.socket, &mut self.buffer, take),
+            _ => sys::receive::<{ sys::BATCH }>(&self.socket, &mut self.buffer, take),
+        };
         let count = count.unwrap_or(0);
         self.batch.record(count, any_merged);
         count == batch

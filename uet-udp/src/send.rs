@@ -3,6 +3,7 @@
 use crate::backlog::Backlog;
 use crate::pages::Pages;
 use crate::{sockets, sys};
+use rustix::net::SendFlags;
 use socket2::Socket;
 use std::io::{self, ErrorKind};
 use uet_core::link::{Address, Flow};
@@ -117,7 +118,7 @@ impl Sources {
         let (to, tos) = (batch.flow.destination.into(), batch.flow.tos);
         if batch.len <= batch.segment {
             if self.connections[entropy].prepare(socket, &batch.flow) {
-                return socket.send(bytes);
+                return Ok(rustix::net::send(socket, bytes, SendFlags::empty())?);
             }
             sys::send(socket, &to, tos, bytes, None)?;
             return Ok(batch.len);

@@ -115,18 +115,17 @@ pub struct Received<'a> {
     pub bytes: &'a [u8],
 }
 
-/// Receives up to `max_count` datagrams into [`BATCH`] equal parts of `buffer`, without blocking. Returns how many.
-pub fn receive(
+/// Receives up to `N` datagrams into the first of [`BATCH`] equal parts of `buffer`, without blocking. Returns how many.
+pub fn receive<const N: usize>(
     socket: &Socket,
     buffer: &mut [u8],
-    max_count: usize,
     mut sink: impl FnMut(Received),
 ) -> io::Result<usize> {
     let slot = buffer.len() / BATCH;
     // SAFETY: zeros are valid, empty `mmsghdr`s and addresses.
-    let (mut headers, mut sources): ([libc::mmsghdr; BATCH], [libc::sockaddr_in6; BATCH]) =
+    let (mut headers, mut sources): ([libc::mmsghdr; N], [libc::sockaddr_in6; N]) =
         unsafe { (zeroed(), zeroed()) };
-    let (mut rooms, mut data) = ([Ancillary([0; 64]); BATCH], [iovec(&[]); BATCH]);
+    let (mut rooms, mut data) = ([Ancillary([0; 64]); N], [iovec(&[]); N]);
     let parts = buffer.chunks_exact_mut(slot).zip(&mut data).zip(sources.iter_mut().zip(&mut rooms));
     for (header, ((bytes, data), (source, room))) in headers.iter_mut().map(|it| &mut it.msg_hdr).zip(parts) {
         *data = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: slot };
@@ -134,16 +133,19 @@ pub fn receive(
         (header.msg_iov, header.msg_iovlen) = (data, 1);
         (header.msg_control, header.msg_controllen) = (room.0.as_mut_ptr().cast(), room.0.len() as _);
     }
+    // libc's wrappers are points of thread cancellation, which costs two locked instructions for each call.
+    let (descriptor, flags) = (socket.as_raw_fd() as libc::c_long, libc::MSG_DONTWAIT as libc::c_long);
     // SAFETY: each header points at its own writable buffers, with their true lengths, and they outlive the call.
-    let count = checked(unsafe {
-        libc::recvmmsg(
-            socket.as_raw_fd(),
-            headers.as_mut_ptr(),
-            max_count.min(BATCH) as _,
-            libc::MSG_DONTWAIT as _,
-            ptr::null_mut(),
-        )
-    })?;
+    let count = unsafe {
+        if N == 1 {
+            let len =
+                checked(libc::syscall(libc::SYS_recvmsg, descriptor, &raw mut headers[0].msg_hdr, flags))?;
+            headers[0].msg_len = len as u32;
+            1
+        } else {
+            checked(libc::syscall(libc::SYS_recvmmsg, descriptor, headers.as_mut_ptr(), N, flags, 0usize))?
+        }
+    };
     for (index, header) in headers[..count].iter().enumerate() {
         let bytes = &buffer[index * slot..][..slot.min(header.msg_len as usize)];
         let mut received = Received { source: socket_address(&sources[index]), tos: 0, segment: None, bytes };

@@ -4,7 +4,7 @@
 use crate::sys;
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use uet_core::link::{Dscp, Flow};
 
 /// More than any switch keeps, or than a NACK needs.
@@ -13,10 +13,14 @@ const MAX_TRIMMED_LEN: usize = 256;
 const QUIET_INTERVAL: u32 = 16;
 /// ...until a trimmed packet comes. Then it is read in each of this many.
 const EAGER_RECEIVES: u32 = 1 << 16;
+/// Multicast addresses that are reserved for documentation (RFC 6676).
+const UNUSED_V4: Ipv4Addr = Ipv4Addr::new(233, 252, 0, 1);
+const UNUSED_V6: Ipv6Addr = Ipv6Addr::new(0xFF05, 0, 0, 0, 0, 0xDB8, 0, 1);
 
 pub struct TrimmedSocket {
     destination: SocketAddr,
     socket: Socket,
+    is_active: bool,
     buffer: Vec<u8>,
     skipped: u32,
     eager: u32,
@@ -34,8 +38,24 @@ impl TrimmedSocket {
         }
         // Until the filter was attached, the socket got all of the host's UDP. That would end the first wait.
         let mut buffer = vec![0; sys::BATCH * MAX_TRIMMED_LEN];
-        while sys::receive(&socket, &mut buffer, sys::BATCH, |_| {}).is_ok_and(|count| count == sys::BATCH) {}
-        Ok(Self { destination, socket, buffer, skipped: 0, eager: 0 })
+        while sys::receive::<{ sys::BATCH }>(&socket, &mut buffer, |_| {})
+            .is_ok_and(|count| count == sys::BATCH)
+        {}
+        Ok(Self { destination, socket, is_active: true, buffer, skipped: 0, eager: 0 })
+    }
+
+    /// The kernel clones every UDP packet for a raw socket on its address before the filter sees it, which adds
+    /// 8% to a small message's time. So an inactive socket is bound to a multicast address, which nothing is sent to.
+    pub fn set_active(&mut self, is_active: bool) {
+        let ip = match self.destination {
+            _ if is_active => self.destination.ip(),
+            SocketAddr::V4(_) => UNUSED_V4.into(),
+            SocketAddr::V6(_) => UNUSED_V6.into(),
+        };
+        match self.socket.bind(&SocketAddr::new(ip, 0).into()) {
+            Ok(()) => self.is_active = is_active,
+            Err(error) => tracing::debug!(%error, %ip, "the raw socket cannot be bound"),
+        }
     }
 
     pub fn socket(&self) -> &Socket {
@@ -44,12 +64,15 @@ impl TrimmedSocket {
 
     /// `must_read` overrides the quiet interval. Returns whether the batch was full.
     pub fn receive(&mut self, must_read: bool, sink: &mut dyn FnMut(&Flow, &[u8])) -> bool {
+        if !self.is_active && !must_read {
+            return false;
+        }
         self.skipped += 1;
         if !must_read && self.eager == 0 && self.skipped < QUIET_INTERVAL {
             return false;
         }
         let destination = self.destination;
-        let count = sys::receive(&self.socket, &mut self.buffer, sys::BATCH, |received| {
+        let count = sys::receive::<{ sys::BATCH }>(&self.socket, &mut self.buffer, |received| {
             if let Some((flow, bytes)) = parse(&received, destination) {
                 sink(&flow, bytes);
             }

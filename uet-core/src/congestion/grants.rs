@@ -162,6 +162,10 @@ impl Grants {
         account.overdue = false;
     }
 
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     /// The next account to serve, if there is credit to spare.
     pub fn next_holder(&mut self, now: Nanos) -> Option<AccountId> {
         let has_credit =

@@ -86,6 +86,7 @@ impl TargetPdc {
         if !self.is_fresh(trigger, cx)? {
             return Ok(());
         }
+        cx.has_missed_packets |= request.retx;
         let outcome = match payload {
             Payload::Request(segment) => {
                 let no_hole_before = psn == self.expected();
