@@ -350,12 +350,9 @@ impl Driver {
         has_sent
     }
 
-    /// When there is work even if no datagram comes. It may be early, never late.
+    /// When there is work even if no datagram comes. It may be early, never late. It does not count completions
+    /// that wait, and posting or cancelling can make one at once, so empty the queue before sleeping.
     pub fn next_deadline(&mut self, now: Nanos) -> Option<Nanos> {
-        // Posting or cancelling can end an operation at once.
-        if !self.queue.completions.is_empty() {
-            return Some(now);
-        }
         let retry = self.path.port.has_backlog().then_some(now + BACK_PRESSURE);
         let deadlines = [
             self.path.core.next_deadline(),
