@@ -84,7 +84,7 @@ impl Sources {
     fn send(&mut self, entropy: usize, batch: &mut Batch, buffer: &[u8]) -> bool {
         let mut has_failed = false;
         loop {
-            match self.send_once(entropy, batch, buffer) {
+            match self.send_once(entropy, batch, buffer, has_failed) {
                 Ok(sent) if sent >= batch.len => return true,
                 Ok(sent) => {
                     batch.start += sent;
@@ -112,8 +112,15 @@ impl Sources {
         self.last_error = Some(error);
     }
 
-    /// Returns how many of the batch's bytes the kernel took.
-    fn send_once(&mut self, entropy: usize, batch: &Batch, buffer: &[u8]) -> io::Result<usize> {
+    /// Returns how many of the batch's bytes the kernel took. A first error may be an earlier datagram's, so only
+    /// that of a retry can be due to the offload.
+    fn send_once(
+        &mut self,
+        entropy: usize,
+        batch: &Batch,
+        buffer: &[u8],
+        is_retry: bool,
+    ) -> io::Result<usize> {
         let (socket, bytes) = (&self.sockets[entropy], batch.bytes(buffer));
         let (to, tos) = (batch.flow.destination.into(), batch.flow.tos);
         if batch.len <= batch.segment {
@@ -127,7 +134,7 @@ impl Sources {
         if self.gso {
             match sys::send(socket, &to, tos, bytes, Some(batch.segment as u16)) {
                 Ok(()) => return Ok(batch.len),
-                Err(error) if may_be_due_to_gso(&error) => gso_error = Some(error),
+                Err(error) if is_retry && may_be_due_to_gso(&error) => gso_error = Some(error),
                 Err(error) => return Err(error),
             }
         }
