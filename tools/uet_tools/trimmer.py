@@ -1,14 +1,10 @@
-"""Trim every IPv4 packet sent into the tun device "trim" and hand it back to the router.
+"""Trim every IPv4 packet sent into the tun device "trim" and hand it back to the router."""
 
-Ends when the device is deleted.
-"""
-
-import contextlib
-import fcntl
 import os
 import struct
 
-TUNSETIFF, IFF_TUN_NO_PI = 0x400454CA, 0x1001
+from . import tun
+
 IP_HEADER, KEPT, DSCP_TRIMMED = 20, 64, 12
 
 
@@ -24,12 +20,10 @@ def trimmed(packet: bytes) -> bytearray:
     return out
 
 
-tun = os.open("/dev/net/tun", os.O_RDWR)
-fcntl.ioctl(tun, TUNSETIFF, struct.pack("16sH", b"trim", IFF_TUN_NO_PI))
-if os.fork() == 0:  # the caller goes on once the device is attached
-    os.setsid()
-    with contextlib.suppress(OSError):  # spinning ranks must not hold the headers back
-        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-    with contextlib.suppress(OSError):
-        while True:
-            os.write(tun, trimmed(os.read(tun, 1 << 16)))
+def trim_all(device: int) -> None:
+    while True:
+        os.write(device, trimmed(os.read(device, tun.MAX_PACKET)))
+
+
+if __name__ == "__main__":
+    tun.serve("trim", trim_all)
