@@ -42,7 +42,7 @@ pub fn config(congestion: Congestion) -> Config {
     config
 }
 
-/// The same in the `fabric` profile, with a bandwidth-delay product of 20 packets.
+/// The same under the fabric rules, with a bandwidth-delay product of 20 packets.
 pub fn fabric_config(congestion: Congestion) -> Config {
     let mut config = Config::for_fabric(uet_core::Fabric::new(4_000_000_000, 2 * LATENCY));
     (config.congestion, config.payload_size, config.entropies) = (congestion, 1024, 16);

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
-use uet_core::link::{Address, Flow, Link, WaitObject};
+use uet_core::link::{Address, Flow, Link, LinkCapabilities, WaitObject};
 use uet_core::wire::UDP_PORT;
 
 /// The most datagrams that one call to receive hands over.
@@ -77,6 +77,8 @@ pub struct VirtualLink {
     pub max_datagram: usize,
     /// What it reports as [`Link::capacity`].
     pub capacity: usize,
+    /// What it reports as [`Link::nature`].
+    pub capabilities: LinkCapabilities,
     address: Address,
     queues: SharedQueues,
 }
@@ -87,8 +89,24 @@ impl VirtualLink {
         Self::new(address, SharedQueues::default())
     }
 
+    /// For a test that carries such a link's datagrams itself: hands it one that has arrived.
+    pub fn deliver(&mut self, flow: Flow, datagram: &[u8]) {
+        self.queues.lock().incoming.push(flow, datagram.len()).copy_from_slice(datagram);
+    }
+
+    /// Takes those that it has sent.
+    pub fn take_sent(&mut self, sink: &mut dyn FnMut(&Flow, &[u8])) {
+        self.queues.lock().outgoing.take(usize::MAX, sink);
+    }
+
     pub(crate) fn new(address: Address, queues: SharedQueues) -> Self {
-        Self { max_datagram: 8972, capacity: 4 << 20, address, queues }
+        Self {
+            max_datagram: 8972,
+            capacity: 4 << 20,
+            capabilities: LinkCapabilities::default(),
+            address,
+            queues,
+        }
     }
 }
 
@@ -103,6 +121,10 @@ impl Link for VirtualLink {
 
     fn capacity(&self) -> usize {
         self.capacity
+    }
+
+    fn nature(&self) -> LinkCapabilities {
+        self.capabilities
     }
 
     fn send(&mut self, flow: &Flow, len: usize, fill: &mut dyn FnMut(&mut [u8])) {

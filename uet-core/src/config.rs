@@ -104,18 +104,23 @@ pub struct Config {
     pub controller: Option<ControllerFactory>,
     /// Your own choice of paths, in place of `spraying`.
     pub selector: Option<SelectorFactory>,
-    /// The links, for the `fabric` profile. Without them the `host` profile applies, which suits software
-    /// endpoints and needs to be told nothing. Peers must use the same profile.
+    /// The links, if they are known. They select the fabric rules of `docs/congestion.md`, in place of the general
+    /// rules, which need to be told nothing. Peers must use the same rules.
     pub fabric: Option<Fabric>,
     /// The most bytes in flight to one peer.
     pub max_window: u64,
+    /// The most of them beyond what the path holds in transit. It should fit the peer's receive buffer.
+    pub max_queued: u64,
     /// The credit that this endpoint may have granted, to all senders together, and not yet seen used.
-    /// The `fabric` profile grants at the link's rate instead.
+    /// The fabric rules grant at the link's rate instead.
     pub credit_pool: u64,
     /// How far a sender may run ahead of its grants. Peers should agree on it. The pool plus this
-    /// much for each sender should fit the driver's receive buffer. In the `fabric` profile it is spent
+    /// much for each sender should fit the driver's receive buffer. Under the fabric rules it is spent
     /// once, at the start of a transfer.
     pub standing_credit: u64,
+    /// What the senders that are active share as their standing credit, if that gives each of them more.
+    /// The fabric rules do not use it.
+    pub shared_credit: u64,
     /// The memory for unexpected messages. Beyond it their senders keep the data until asked.
     pub stash_bytes: u64,
     /// How many unexpected messages are remembered. Beyond it their senders are told to try again.
@@ -151,8 +156,10 @@ impl Default for Config {
             selector: None,
             fabric: None,
             max_window: 2 << 20,
+            max_queued: 1 << 30,
             credit_pool: 1 << 20,
             standing_credit: 64 << 10,
+            shared_credit: 0,
             stash_bytes: 16 << 20,
             max_unexpected: 16_384,
             max_peers: 65_536,
@@ -183,18 +190,15 @@ pub(crate) fn is_payload_size(bytes: u32) -> bool {
 }
 
 impl Config {
-    /// The defaults of the `fabric` profile: for a NIC that sprays by packet, on known links that mark.
+    /// The defaults for a NIC that sprays by packet, with a hint of its links. A group finds those out by itself.
     pub fn for_fabric(fabric: Fabric) -> Self {
+        Self { entropies: 256, max_burst: 1, ..Self::default() }.with_fabric(fabric)
+    }
+
+    /// The same settings, with the limits that follow from the fabric.
+    pub(crate) fn with_fabric(self, fabric: Fabric) -> Self {
         let bdps = |times: f64| ((fabric.bdp() as f64 * times) as u64).clamp(16 << 10, 1 << 30);
-        let (max_window, standing_credit) = (bdps(1.5), bdps(1.25));
-        Self {
-            fabric: Some(fabric),
-            entropies: 256,
-            max_burst: 1,
-            max_window,
-            standing_credit,
-            ..Self::default()
-        }
+        Self { fabric: Some(fabric), max_window: bdps(1.5), standing_credit: bdps(1.25), ..self }
     }
 
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
@@ -213,10 +217,13 @@ impl Config {
                 "from 1 Mb/s to 100 Tb/s",
             ),
             (fabric(|it| (1..=SECOND).contains(&it.base_rtt)), "fabric.base_rtt", "from 1 ns to 1 s"),
+            (fabric(|it| it.poll_interval <= SECOND), "fabric.poll_interval", "at most 1 s"),
             (fabric(|it| (28..=1024).contains(&it.framing)), "fabric.framing", "from 28 to 1024 bytes"),
             (bytes(self.max_window), "max_window", "from 1 byte to 1 GiB"),
+            (bytes(self.max_queued), "max_queued", "from 1 byte to 1 GiB"),
             (bytes(self.credit_pool), "credit_pool", "from 1 byte to 1 GiB"),
             (bytes(self.standing_credit), "standing_credit", "from 1 byte to 1 GiB"),
+            (self.shared_credit <= 1 << 30, "shared_credit", "at most 1 GiB"),
             (self.max_unexpected > 0, "max_unexpected", "at least 1"),
             (time(self.peer_timeout), "peer_timeout", "from 1 ms to 1,000,000 s"),
             (time(self.idle_timeout), "idle_timeout", "from 1 ms to 1,000,000 s"),

@@ -54,6 +54,13 @@ impl Context {
         }
     }
 
+    /// Every account must then be opened again.
+    pub fn reconfigure(&mut self, config: Config) {
+        (self.tuning, self.sizes, self.grants) =
+            (Tuning::new(&config), Sizes::new(&config), Grants::new(&config));
+        self.config = config;
+    }
+
     /// Time never runs backwards here, and stops far enough from `u64::MAX` that sums cannot overflow.
     pub fn advance(&mut self, now: Nanos) {
         self.now = now.clamp(self.now, 1 << 62);

@@ -13,7 +13,7 @@ use crate::uud::Datagrams;
 use crate::wire::trailer::Encapsulation;
 use crate::wire::{Headers, Pds};
 use crate::{
-    Access, Arrival, Completion, Config, ConfigError, Counters, Delivery, Envelope, Matching, Memory,
+    Access, Arrival, Completion, Config, ConfigError, Counters, Delivery, Envelope, Fabric, Matching, Memory,
     Message, Nanos, OpError, OpId, PeerId, PeerReport, Placement, RegionId, Span, Transmit, Trim,
 };
 
@@ -411,6 +411,19 @@ impl Endpoint {
         (self.cx.sizes, self.cx.config) = (Sizes::new(&config), config);
         for (_, peer) in self.peers.iter_mut() {
             peer.sender.resize(&self.cx);
+        }
+        Ok(())
+    }
+
+    /// Changes to the rules for a known fabric, as its peers must do at about the same time. What is under way goes on.
+    pub fn set_fabric(&mut self, fabric: Fabric) -> Result<(), ConfigError> {
+        let config = self.cx.config.clone().with_fabric(fabric);
+        config.check()?;
+        self.cx.reconfigure(config);
+        for (slot, peer) in self.peers.iter_mut() {
+            peer.sender.reconfigure(&mut self.cx);
+            peer.receiver.reconfigure(&mut self.cx);
+            self.touched.push(slot);
         }
         Ok(())
     }

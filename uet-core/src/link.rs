@@ -86,6 +86,8 @@ pub struct LinkCapabilities {
     pub native: bool,
     /// Bits per second, if known.
     pub rate: Option<u64>,
+    /// If the link is polled, and so never waits for the kernel: the usual time from one poll to the next.
+    pub poll_interval: Option<Duration>,
     /// The link is simulated and carries no payloads. In place of a payload and its CRC, a datagram then
     /// ends in the payload's length, as four big-endian bytes.
     pub headers_only: bool,

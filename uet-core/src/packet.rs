@@ -22,8 +22,10 @@ pub enum Trim {
 pub struct Arrival {
     /// Its sender.
     pub peer: PeerId,
-    /// The index of its entropy value, which the answer reuses.
+    /// The index of its entropy value, which the answer usually echoes.
     pub entropy: u16,
+    /// Its sender is another implementation, whose answers must always do so.
+    pub is_foreign: bool,
     /// It has an ECN mark.
     pub marked: bool,
     /// Its DSCP says that it was trimmed.
@@ -35,7 +37,7 @@ pub struct Arrival {
 impl Arrival {
     /// A whole, unmarked packet.
     pub fn new(peer: PeerId, entropy: u16) -> Self {
-        Self { peer, entropy, marked: false, trim: None, elided: 0 }
+        Self { peer, entropy, is_foreign: false, marked: false, trim: None, elided: 0 }
     }
 }
 

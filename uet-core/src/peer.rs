@@ -3,7 +3,7 @@
 use crate::context::Context;
 use crate::liveness::{Health, Liveness};
 use crate::packet::NOMINAL_OVERHEAD;
-use crate::receiver::{DataPacket, Payload, Receiver};
+use crate::receiver::{DataPacket, Payload, Receiver, ReplyPath};
 use crate::rudi::{self, RudiSender};
 use crate::sender::Sender;
 use crate::ses::{Outgoing, Segment};
@@ -18,6 +18,7 @@ pub(crate) struct Peer {
     pub sender: Sender,
     pub receiver: Receiver,
     pub liveness: Liveness,
+    reply_path: ReplyPath,
     rudi: Option<Box<RudiSender>>,
 }
 
@@ -28,6 +29,7 @@ impl Peer {
             sender: Sender::new(id, cx),
             receiver: Receiver::default(),
             liveness: Liveness::default(),
+            reply_path: ReplyPath::default(),
             rudi: None,
         }
     }
@@ -42,7 +44,7 @@ impl Peer {
         memory: &mut impl Memory,
         cx: &mut Context,
     ) {
-        let size = len + NOMINAL_OVERHEAD;
+        let (size, arrival) = (len + NOMINAL_OVERHEAD, &self.with_reply_path(arrival, &headers.pds, cx));
         match (&headers.pds, &headers.ses) {
             (
                 pds @ (Pds::Request(_) | Pds::Rudi(Rudi { response: false, .. }) | Pds::Uud),
@@ -119,11 +121,29 @@ impl Peer {
         self.liveness.hear();
     }
 
+    /// The arrival, with the entropy value that its answers take.
+    fn with_reply_path(&mut self, arrival: &Arrival, pds: &Pds, cx: &Context) -> Arrival {
+        let paths = self.sender.paths();
+        if arrival.is_foreign {
+            paths.set_foreign();
+        }
+        if arrival.is_foreign || !matches!(pds, Pds::Request(_) | Pds::Control(_)) {
+            return *arrival;
+        }
+        Arrival {
+            entropy: self.reply_path.choose(pds, arrival.entropy, cx.config.entropies, paths),
+            ..*arrival
+        }
+    }
+
     /// Nothing in a trimmed packet can be trusted, so it only has something sent again.
     pub fn on_trimmed(&mut self, arrival: &Arrival, trim: Trim, pds: &Pds, cx: &mut Context) {
         let code = if trim == Trim::LastHop { NackCode::TRIMMED_LASTHOP } else { NackCode::TRIMMED };
         match *pds {
-            Pds::Request(request) => self.receiver.on_trimmed(arrival, code, &request, cx),
+            Pds::Request(request) => {
+                let entropy = self.reply_path.chosen().unwrap_or(arrival.entropy);
+                self.receiver.on_trimmed(&Arrival { entropy, ..*arrival }, code, &request, cx)
+            }
             Pds::Rudi(Rudi { response: true, pkt_id, .. }) => {
                 if let Some(rudi) = &mut self.rudi {
                     rudi.resend(pkt_id);

@@ -48,7 +48,7 @@ pub trait CongestionController: Send + Sync {
     /// An ACK arrived.
     fn on_ack(&mut self, now: Nanos, ack: &AckEvent);
 
-    /// A packet was trimmed, or found lost because later ones arrived. While receiver credit is in use,
+    /// A packet was trimmed, or found lost because later ones arrived. Where the receiver paces its credit,
     /// a trim on the last hop is left to that and not reported.
     fn on_loss(&mut self, now: Nanos, loss: &LossEvent);
 
@@ -106,6 +106,8 @@ pub struct AckEvent {
 pub struct LossEvent {
     /// Its size.
     pub size: u64,
+    /// When it was sent.
+    pub sent_at: Nanos,
     /// The bytes that are still in flight to the peer.
     pub in_flight: u64,
     /// The smoothed round trip.

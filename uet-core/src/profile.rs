@@ -3,7 +3,7 @@
 use crate::packet::NOMINAL_OVERHEAD;
 use crate::{Config, MICROSECOND, MILLISECOND, Nanos};
 
-/// What an operator knows of a fabric, and tells all of its endpoints alike.
+/// What is known of a data-centre fabric. A group finds it out at start-up, or an operator tells all endpoints alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fabric {
@@ -11,21 +11,28 @@ pub struct Fabric {
     pub link_rate: u64,
     /// The round trip of a full packet over the longest path, with no queue.
     pub base_rtt: Nanos,
-    /// Whether full queues trim rather than drop.
+    /// Full queues are known to trim. Otherwise the first trimmed packet shows it.
     pub trims: bool,
     /// The bytes of link time that a frame takes beyond its UDP payload.
     pub framing: u32,
+    /// The time between a host's polls of its port, which is 0 for hardware.
+    pub poll_interval: Nanos,
 }
 
 impl Fabric {
     /// A trimming fabric of IPv4 over Ethernet.
     pub fn new(link_rate: u64, base_rtt: Nanos) -> Self {
-        Self { link_rate, base_rtt, trims: true, framing: 66 }
+        Self { link_rate, base_rtt, trims: true, framing: 66, poll_interval: 0 }
+    }
+
+    /// The round trip with no queue, between hosts that are busy polling.
+    pub(crate) fn rtt(&self) -> Nanos {
+        self.base_rtt + 2 * self.poll_interval
     }
 
     /// The bandwidth-delay product, in bytes.
     pub(crate) fn bdp(&self) -> u64 {
-        (self.link_rate as f64 * self.base_rtt as f64 / 8e9) as u64
+        (self.link_rate as f64 * self.rtt() as f64 / 8e9) as u64
     }
 }
 
@@ -56,7 +63,7 @@ pub(crate) struct Tuning {
 
 impl Tuning {
     /// For software endpoints: round trips that are mostly batching, and pauses of milliseconds.
-    pub const HOST: Tuning = Tuning {
+    pub const GENERAL: Tuning = Tuning {
         ack_trigger: 128 << 10,
         ack_delay: 100 * MICROSECOND,
         initial_rtt: 2 * MILLISECOND,
@@ -71,23 +78,26 @@ impl Tuning {
 
     /// A host's ACK delay towards a peer with this round trip. Where hosts share processors, round trips
     /// are slow, and an ACK sent on its own would slow them further.
-    pub fn host_ack_delay(rtt: Nanos) -> Nanos {
-        (4 * rtt).clamp(Self::HOST.ack_delay, MILLISECOND)
+    pub fn general_ack_delay(rtt: Nanos) -> Nanos {
+        (4 * rtt).clamp(Self::GENERAL.ack_delay, MILLISECOND)
     }
 
     pub fn new(config: &Config) -> Self {
-        let Some(Fabric { base_rtt: rtt, trims, .. }) = config.fabric else { return Self::HOST };
+        let Some(fabric) = config.fabric else { return Self::GENERAL };
+        let (rtt, is_software) = (fabric.rtt(), fabric.poll_interval > 0);
+        let bytes_per_poll = fabric.link_rate as f64 * fabric.poll_interval as f64 / 8e9;
         Self {
-            ack_trigger: 4 * config.payload_size,
+            ack_trigger: (4 * config.payload_size)
+                .max((bytes_per_poll as u32 / 2).min(Self::GENERAL.ack_trigger)),
             ack_delay: 16 * rtt,
-            initial_rtt: if trims { 2 * rtt } else { 4 * rtt },
+            initial_rtt: if fabric.trims { 2 * rtt } else { 4 * rtt },
             jitter: rtt / 2,
             reordering: rtt * 3 / 2,
             acks_gaps: false,
             probe_margin: 1,
-            min_timeout: 20 * rtt,
+            min_timeout: if is_software { Self::GENERAL.min_timeout } else { 20 * rtt },
             refusal_pause: 4 * rtt,
-            burst_time: rtt / 8,
+            burst_time: (rtt / 8).max(fabric.poll_interval),
         }
     }
 }

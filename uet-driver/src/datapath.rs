@@ -88,7 +88,7 @@ impl Datapath {
                 return;
             };
             let mut arrival = Arrival::new(id, entropy);
-            arrival.marked = flow.is_marked();
+            (arrival.marked, arrival.is_foreign) = (flow.is_marked(), peer.address.entropies() == 0);
             match protection.open(
                 &mut peer.security,
                 &wrapping,

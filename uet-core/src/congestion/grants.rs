@@ -1,9 +1,10 @@
 //! The receiver's side of receiver credit.
 //!
-//! Senders take turns. In the `host` profile, grants are clocked by packets consumed: what has been
+//! Senders take turns. Under the general rules, grants are clocked by packets consumed: what has been
 //! granted and not yet seen stays within a pool, so the receive buffer cannot overflow, whatever the
-//! link's rate. In the `fabric` profile a [`Pacer`] clocks them, and a grant counts as consumed at once.
+//! link's rate. Under the fabric rules a [`Pacer`] clocks them, and a grant counts as consumed at once.
 
+use super::active::{self, ActiveSenders};
 use super::pacer::Pacer;
 use super::{UNIT, from_units, to_units};
 use crate::profile::Sizes;
@@ -30,6 +31,9 @@ pub(crate) struct Account {
     consumed: u64,
     /// The grant that the sender has been told of.
     announced: u64,
+    /// The standing credit that was added to that grant, because few senders are active.
+    extra: u64,
+    last_heard: Option<Nanos>,
     /// With a pacer: what has arrived less what was granted, which is how far speculation put it ahead.
     lead: i64,
     /// The sender asked, so it gets an answer even if there is nothing new.
@@ -52,6 +56,8 @@ impl Account {
             granted: 0,
             consumed: 0,
             announced: 0,
+            extra: 0,
+            last_heard: None,
             lead: 0,
             repeat: false,
             asked: false,
@@ -70,12 +76,6 @@ impl Account {
         if self.idle { 0 } else { self.target - self.granted }
     }
 
-    /// The value for the wire, which the sender is now taken to know.
-    pub fn announce(&mut self) -> u32 {
-        (self.announced, self.asked) = (self.granted, false);
-        to_units(self.granted)
-    }
-
     pub fn deadline(&self) -> Option<Nanos> {
         (self.unused() >= NEGLIGIBLE).then_some(self.last_active + IDLE_CREDIT_TIMEOUT)
     }
@@ -84,9 +84,9 @@ impl Account {
 pub(crate) struct Grants {
     size: u64,
     standing: u64,
+    active: ActiveSenders,
     /// The most that an account's lead can be, either way.
     reach: i64,
-
     /// One turn of the round robin: about a burst, so that senders can batch.
     quantum: u64,
     /// The sum of all accounts' unused credit.
@@ -107,6 +107,7 @@ impl Grants {
             reach: 2 * config.max_window as i64,
             // A paced sender has no standing credit, so hears of every grant.
             standing: config.fabric.map_or(config.standing_credit, |_| 1),
+            active: ActiveSenders::new(config.fabric.map_or(config.shared_credit, |_| 0)),
             quantum,
             lent: 0,
             holders: 0,
@@ -119,10 +120,19 @@ impl Grants {
     pub fn on_packet(&mut self, account: &mut Account, now: Nanos, charge: u64, target: u32) {
         self.uncount(account);
         account.target = from_units(target, account.target);
-        if self.pacer.is_some() {
+        if let Some(pacer) = &mut self.pacer {
             account.lead += charge as i64;
+            if account.lead > 0 {
+                pacer.on_speculative(now, charge);
+            }
             account.asked |= account.announced == account.granted && std::mem::take(&mut account.repeat);
         } else {
+            let before = account.last_heard.replace(now);
+            self.active.on_packet(now, before);
+            if before.is_some_and(|before| now > before + active::PERIOD) {
+                // A sender that rests gives up what it has not used.
+                account.extra = 0;
+            }
             // A sender never spends past its target. That undoes a write-off of credit which it used after all.
             account.consumed = (account.consumed + charge).min(account.target);
         }
@@ -228,6 +238,12 @@ impl Grants {
         self.holders -= u64::from(account.unused() >= NEGLIGIBLE);
     }
 
+    /// Takes over an account from other rules. Its counts carry on, as the sender's do.
+    pub fn adopt(&mut self, account: &mut Account) {
+        (account.consumed, account.waiting, account.overdue) = (account.granted, false, false);
+        self.enqueue(account);
+    }
+
     pub fn close(&mut self, account: &mut Account) {
         self.write_off(account);
         if account.waiting {
@@ -235,15 +251,28 @@ impl Grants {
         }
     }
 
+    /// The value for the wire, which the sender is now taken to know.
+    pub fn announce(&self, account: &mut Account) -> u32 {
+        (account.announced, account.extra, account.asked) = (account.granted, self.extra(), false);
+        to_units(account.granted + account.extra)
+    }
+
+    fn extra(&self) -> u64 {
+        self.active.share().saturating_sub(self.standing)
+    }
+
     /// The sender may stall unless it hears of its grant. A stalled sender has used all its
     /// standing credit, so half of that is a safe threshold.
     pub fn must_announce(&self, account: &Account) -> bool {
-        account.asked || 2 * (account.granted - account.announced) >= self.standing
+        account.asked || 2 * (account.granted - account.announced) >= self.standing + account.extra
     }
 
     /// The grant is large enough to piggyback on data.
     pub fn may_announce(&self, account: &Account) -> bool {
-        account.asked || 4 * (account.granted - account.announced) >= self.standing
+        let standing = self.standing + account.extra;
+        account.asked
+            || 4 * (account.granted - account.announced) >= standing
+            || self.active.share() > 2 * standing
     }
 
     fn enqueue(&mut self, account: &mut Account) {
@@ -298,21 +327,21 @@ mod tests {
     fn a_lone_sender_that_has_run_dry_is_believed_after_the_timeout() {
         let (mut pool, mut accounts) = hungry(1);
         assert_eq!(unused_after_serving(&mut pool, &mut accounts, 0), [64]);
-        let before = accounts[0].announce();
+        let before = pool.announce(&mut accounts[0]);
         pool.on_timeout(&mut accounts[0], IDLE_CREDIT_TIMEOUT);
         pool.on_request(&mut accounts[0], IDLE_CREDIT_TIMEOUT + 1, to_units(1 << 20));
         unused_after_serving(&mut pool, &mut accounts, IDLE_CREDIT_TIMEOUT + 1);
-        assert!(accounts[0].announce() > before);
+        assert!(pool.announce(&mut accounts[0]) > before);
     }
 
     #[test]
     fn a_request_is_answered_even_with_nothing_new() {
         let (mut pool, mut accounts) = hungry(1);
         unused_after_serving(&mut pool, &mut accounts, 0);
-        let grant = accounts[0].announce();
+        let grant = pool.announce(&mut accounts[0]);
         assert!(!pool.must_announce(&accounts[0]));
         pool.on_request(&mut accounts[0], 1, to_units(1 << 20));
         assert!(pool.must_announce(&accounts[0]));
-        assert_eq!(accounts[0].announce(), grant);
+        assert_eq!(pool.announce(&mut accounts[0]), grant);
     }
 }

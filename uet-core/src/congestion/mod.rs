@@ -1,5 +1,6 @@
 //! Congestion management: the sender's window (NSCC) and the receiver's credit (RCCC).
 
+mod active;
 mod credit;
 mod fairness;
 mod grants;

@@ -6,6 +6,8 @@ use crate::{Config, Fabric, Nanos, Trim};
 
 /// What a nominal size counts beyond the UDP payload.
 const NOMINAL_FRAMING: f64 = 48.0;
+/// The last hop counts as full for this many round trips after it has trimmed.
+const FULL_RTTS: u64 = 2;
 
 pub(crate) struct Pacer {
     /// Nanoseconds of link time for a nominal byte.
@@ -14,10 +16,14 @@ pub(crate) struct Pacer {
     frame_time: f64,
     packet: f64,
     base_rtt: Nanos,
+    /// A host that polls grants for the time since its last poll.
+    catch_up: Nanos,
     /// When the next grant is due, and the fraction of a nanosecond beyond.
     due: Nanos,
     fraction: f64,
     next_pause: Nanos,
+    /// Until then the last hop counts as full.
+    full_until: Nanos,
     throttle: Option<Throttle>,
 }
 
@@ -28,11 +34,13 @@ impl Pacer {
             byte_time,
             frame_time: byte_time * (f64::from(fabric.framing) - NOMINAL_FRAMING),
             packet: sizes.full_packet() as f64,
-            base_rtt: fabric.base_rtt,
+            base_rtt: fabric.rtt(),
+            catch_up: 2 * fabric.poll_interval,
             due: 0,
             fraction: 0.0,
             next_pause: 0,
-            throttle: (!config.congestion.has_window()).then(|| Throttle::new(fabric.base_rtt)),
+            full_until: 0,
+            throttle: (!config.congestion.has_window()).then(|| Throttle::new(fabric.rtt())),
         }
     }
 
@@ -51,7 +59,18 @@ impl Pacer {
         self.delay(now, f64::from(nominal) * self.byte_time + self.frame_time);
     }
 
+    /// A packet that was sent on speculation has taken the link. While the last hop is full, that is taken from the
+    /// grants, or granted packets would be trimmed in its place.
+    pub fn on_speculative(&mut self, now: Nanos, bytes: u64) {
+        if now < self.full_until {
+            self.delay(now, bytes as f64 * self.byte_time);
+        }
+    }
+
     pub fn on_data(&mut self, now: Nanos, marked: bool, trim: Option<Trim>) {
+        if trim == Some(Trim::LastHop) {
+            self.full_until = now + FULL_RTTS * self.base_rtt;
+        }
         match (trim, &mut self.throttle) {
             // Grants at the link's rate would leave a full queue full.
             (Some(Trim::LastHop), _) if now >= self.next_pause => {
@@ -65,7 +84,8 @@ impl Pacer {
 
     fn delay(&mut self, now: Nanos, time: f64) {
         let time = time + self.fraction;
-        (self.due, self.fraction) = (self.due.max(now) + time as Nanos, time.fract());
+        (self.due, self.fraction) =
+            (self.due.max(now.saturating_sub(self.catch_up)) + time as Nanos, time.fract());
     }
 }
 

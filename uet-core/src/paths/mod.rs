@@ -51,7 +51,11 @@ impl Paths {
             Spraying::Adaptive if config.fabric.is_some() => {
                 Policy::Learning(Learning::new(Rotation::new(count, first)))
             }
-            Spraying::Adaptive => Policy::Shares(Shares::new(Rotation::new(count, first))),
+            Spraying::Adaptive => {
+                let mut rotation = Rotation::new(count, first);
+                rotation.probes_first = true;
+                Policy::Shares(Shares::new(rotation))
+            }
             Spraying::Oblivious => Policy::Oblivious(Walk::new(count, first)),
             Spraying::Bitmap => Policy::Bitmap(Bitmap::new(Walk::new(count, first))),
             Spraying::Reps => Policy::Reps(Reps::new(Walk::new(count, first))),
@@ -63,10 +67,10 @@ impl Paths {
     /// The value for the next burst. Follow it with [`Paths::spend`].
     pub fn choose(&mut self, now: Nanos, load: Load) -> u16 {
         match &mut self.policy {
-            Policy::Learning(policy)
+            Policy::Learning(Learning { rotation, .. }) | Policy::Shares(Shares { rotation, .. })
                 if load == Load::LastRepairs
                     && self.is_proven
-                    && !policy.rotation.is_backed_off(self.proven, now) =>
+                    && !rotation.is_backed_off(self.proven, now) =>
             {
                 self.proven
             }
@@ -100,6 +104,14 @@ impl Paths {
         }
     }
 
+    /// A value for one of many probes. Since they are sent when nothing works, what we have learnt may be wrong.
+    pub fn search(&mut self, now: Nanos) -> u16 {
+        match self.rotation_mut() {
+            Some(rotation) if rotation.probes_first => rotation.step_blindly(),
+            _ => self.explore(now),
+        }
+    }
+
     /// The last value on which a packet and its answer both travelled, and in good time.
     pub fn proven(&self) -> u16 {
         self.proven
@@ -107,6 +119,50 @@ impl Paths {
 
     pub fn on_answer(&mut self, entropy: u16) {
         (self.proven, self.is_proven) = (entropy, true);
+    }
+
+    pub fn on_probe_answered(&mut self, entropy: u16) {
+        self.on_answer(entropy);
+        if let Some(rotation) = self.rotation_mut() {
+            rotation.on_probe_answered(entropy);
+        }
+    }
+
+    /// Packets and several rounds of probes have vanished since `since`, so many paths may have died together.
+    pub fn doubt_all(&mut self, since: Nanos) {
+        if let Some(rotation) = self.rotation_mut() {
+            rotation.doubt_all(since);
+        }
+    }
+
+    /// A value that seems dead, and should be probed now.
+    pub fn take_due_probe(&mut self) -> Option<u16> {
+        self.rotation_mut()?.take_due_probe()
+    }
+
+    /// Another implementation may answer no probes.
+    pub fn set_foreign(&mut self) {
+        if let Some(rotation) = self.rotation_mut() {
+            rotation.probes_first = false;
+        }
+    }
+
+    pub fn is_dead(&self, entropy: u16) -> bool {
+        match &self.policy {
+            Policy::Learning(Learning { rotation, .. }) | Policy::Shares(Shares { rotation, .. }) => {
+                rotation.is_dead(entropy)
+            }
+            _ => false,
+        }
+    }
+
+    fn rotation_mut(&mut self) -> Option<&mut Rotation> {
+        match &mut self.policy {
+            Policy::Learning(Learning { rotation, .. }) | Policy::Shares(Shares { rotation, .. }) => {
+                Some(rotation)
+            }
+            _ => None,
+        }
     }
 
     pub fn learn(&mut self, entropy: u16, feedback: PathFeedback, now: Nanos, rtt: Nanos) {
@@ -121,4 +177,11 @@ impl Paths {
             _ => {}
         }
     }
+}
+
+/// The value for try number `index`, out of `count`. Taking values in turn would not do: two ends that each step through
+/// them can fall into a cycle that never has a working pair.
+pub(crate) fn scattered(index: u16, count: u16) -> u16 {
+    let mixed = u32::from(index).wrapping_mul(0x9E37_79B9);
+    (((mixed ^ mixed >> 15).wrapping_mul(0x85EB_CA6B) >> 16) % u32::from(count)) as u16
 }

@@ -1,6 +1,6 @@
 //! The entropy values in turn, but for those that are backed off after congestion or loss.
 
-use super::PathFeedback;
+use super::{PathFeedback, scattered};
 use crate::{Nanos, SECOND};
 
 /// When more values in a row than this are congested, the trouble is load and not placement.
@@ -11,43 +11,104 @@ const MAX_BACKOFF: Nanos = 2 * SECOND;
 #[derive(Clone, Copy, Default)]
 struct Backoff {
     backoff_until: Nanos,
+    last_delivery: Nanos,
     /// Losses with no delivery between them.
     losses: u8,
+    /// It carries no data until a probe on it has been answered.
+    is_dead: bool,
 }
 
 pub(crate) struct Rotation {
     pub count: u16,
+    /// Whether values that seem dead are tried by probes. Otherwise data tries them, and is lost again.
+    pub probes_first: bool,
     cursor: u16,
+    guesses: u16,
     /// By entropy value; empty until the first loss or congestion.
     backoff: Vec<Backoff>,
+    due_probe: Option<u16>,
+    rtt: Nanos,
 }
 
 impl Rotation {
     pub fn new(count: u16, cursor: u16) -> Self {
-        Self { count, cursor, backoff: Vec::new() }
+        Self {
+            count,
+            probes_first: false,
+            cursor,
+            guesses: cursor,
+            backoff: Vec::new(),
+            due_probe: None,
+            rtt: 0,
+        }
     }
 
     pub fn step(&mut self, now: Nanos) -> u16 {
+        // If all are backed off, the next that is not dead will do; and if all are dead, any.
+        let mut fallback = None;
         for skipped in 0..=self.count {
             self.cursor = if self.cursor + 1 == self.count { 0 } else { self.cursor + 1 };
             let backoff = self.backoff_of(self.cursor);
-            if backoff.backoff_until <= now || (backoff.losses == 0 && skipped >= CONGESTED_SKIPS) {
-                break;
+            if backoff.is_dead {
+                if backoff.backoff_until <= now && self.due_probe.is_none() {
+                    self.due_probe = Some(self.cursor);
+                    self.back_off(self.cursor, now);
+                }
+            } else if backoff.backoff_until <= now || (backoff.losses == 0 && skipped >= CONGESTED_SKIPS) {
+                return self.cursor;
+            } else {
+                fallback = fallback.or(Some(self.cursor));
             }
         }
+        self.guesses = self.guesses.wrapping_add(1);
+        self.cursor = fallback.unwrap_or(scattered(self.guesses, self.count));
         self.cursor
     }
 
+    /// The next of all values, whatever is known of them.
+    pub fn step_blindly(&mut self) -> u16 {
+        self.guesses = self.guesses.wrapping_add(1);
+        self.guesses % self.count
+    }
+
+    /// A dead value whose time has come to be probed.
+    pub fn take_due_probe(&mut self) -> Option<u16> {
+        self.due_probe.take()
+    }
+
+    /// The value's count of losses stays, in case the path drops only full packets.
+    pub fn on_probe_answered(&mut self, entropy: u16) {
+        if let Some(backoff) = self.backoff.get_mut(usize::from(entropy)).filter(|it| it.is_dead) {
+            (backoff.is_dead, backoff.backoff_until) = (false, 0);
+        }
+    }
+
+    /// Takes for dead, until it is probed, every value that has delivered nothing since then.
+    pub fn doubt_all(&mut self, since: Nanos) {
+        if self.probes_first {
+            self.backoff.resize(self.count.into(), Backoff::default());
+            for backoff in &mut self.backoff {
+                backoff.is_dead |= backoff.last_delivery <= since;
+            }
+        }
+    }
+
+    pub fn is_dead(&self, entropy: u16) -> bool {
+        self.backoff_of(entropy).is_dead
+    }
+
     pub fn is_backed_off(&self, entropy: u16, now: Nanos) -> bool {
-        self.backoff_of(entropy).backoff_until > now
+        let backoff = self.backoff_of(entropy);
+        backoff.is_dead || backoff.backoff_until > now
     }
 
     pub fn learn(&mut self, entropy: u16, feedback: PathFeedback, now: Nanos, rtt: Nanos) {
         if feedback == PathFeedback::Lost {
             return self.on_lost(entropy, now, rtt);
         }
-        if let Some(backoff) = self.backoff.get_mut(usize::from(entropy)).filter(|it| it.losses > 0) {
-            *backoff = Backoff::default();
+        if let Some(backoff) = self.backoff.get_mut(usize::from(entropy)) {
+            let backoff_until = if backoff.losses > 0 { 0 } else { backoff.backoff_until };
+            *backoff = Backoff { backoff_until, last_delivery: now, ..Backoff::default() };
         }
         if matches!(feedback, PathFeedback::Congested | PathFeedback::Trimmed) {
             let backoff = self.backoff_mut(entropy);
@@ -55,13 +116,22 @@ impl Rotation {
         }
     }
 
-    /// One loss may be chance, so the back-off starts short and grows fourfold while losses go on.
     fn on_lost(&mut self, entropy: u16, now: Nanos, rtt: Nanos) {
+        self.rtt = rtt;
+        let probes_first = self.probes_first;
         let backoff = self.backoff_mut(entropy);
+        backoff.is_dead |= probes_first && backoff.last_delivery + rtt < now;
         if backoff.losses == 0 || backoff.backoff_until <= now {
-            backoff.losses = (backoff.losses + 1).min(12);
-            backoff.backoff_until = now + rtt.saturating_mul(1 << (2 * backoff.losses)).min(MAX_BACKOFF);
+            self.back_off(entropy, now);
         }
+    }
+
+    /// One loss may be chance, so the back-off starts short and grows fourfold while losses go on.
+    fn back_off(&mut self, entropy: u16, now: Nanos) {
+        let rtt = self.rtt;
+        let backoff = self.backoff_mut(entropy);
+        backoff.losses = (backoff.losses + 1).min(12);
+        backoff.backoff_until = now + rtt.saturating_mul(1 << (2 * backoff.losses)).min(MAX_BACKOFF);
     }
 
     fn backoff_of(&self, entropy: u16) -> Backoff {

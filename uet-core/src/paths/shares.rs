@@ -91,8 +91,7 @@ impl Shares {
             PathFeedback::Timed { relative_delay, marked } => {
                 relative_delay.clamp(-1.0, 1.0) + if marked { MARK_DELAY } else { 0.0 }
             }
-            PathFeedback::Congested | PathFeedback::Trimmed => MARK_DELAY,
-            PathFeedback::Lost => return,
+            PathFeedback::Congested | PathFeedback::Trimmed | PathFeedback::Lost => MARK_DELAY,
         };
         if relative_delay.abs() > ALLOWANCE && self.shares.is_empty() {
             // Out of step, or equal shares would all skip the same round.

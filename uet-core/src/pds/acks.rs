@@ -135,7 +135,7 @@ mod tests {
             Trigger { psn: Psn(psn), marked, arrived: Some(0), ..<_>::default() },
             4096,
             false,
-            &Tuning::HOST,
+            &Tuning::GENERAL,
         );
     }
 

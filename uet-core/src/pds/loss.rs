@@ -123,7 +123,7 @@ mod tests {
     use crate::profile::Tuning;
 
     fn rtt() -> RttEstimate {
-        RttEstimate::new(&Tuning { initial_rtt: 1000, jitter: 0, ..Tuning::HOST })
+        RttEstimate::new(&Tuning { initial_rtt: 1000, jitter: 0, ..Tuning::GENERAL })
     }
 
     /// The send order, from 1, of the packets that this selective ACK shows to be lost. The reordering window is 1000.

@@ -15,7 +15,7 @@ mod send_window;
 pub(crate) use acks::{AckState, Trigger};
 pub(crate) use closed::ClosedPdcs;
 pub(crate) use loss::{Delivered, LossDetector};
-pub(crate) use probe::ProbeTimer;
+pub(crate) use probe::{ProbeId, ProbeKind, ProbeTimer};
 pub(crate) use random_start::PendingStarts;
 pub(crate) use receive_window::{PSN_RANGE, ReceiveWindow, Seen};
 pub(crate) use rtt::RttEstimate;

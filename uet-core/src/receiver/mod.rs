@@ -1,6 +1,7 @@
 //! The PDCs that one peer has opened to us: finding the right one, opening, and closing.
 
 mod execute;
+mod reply_path;
 mod stream;
 mod target;
 
@@ -11,6 +12,7 @@ use crate::sender::{PdcInfo, Sender};
 use crate::ses::Segment;
 use crate::wire::{Control, ControlType, Nack, NackCode, PdcIds, Pds, Psn, Request, Ses, SesResponse};
 use crate::{Arrival, MILLISECOND, Memory, NEVER, Nanos, Transmit};
+pub(crate) use reply_path::ReplyPath;
 use target::TargetPdc;
 
 const MAX_PDCS: usize = 16;
@@ -214,6 +216,12 @@ impl Receiver {
         let target = self.targets.swap_remove(index);
         self.closed.remember(target.pdc.remote_id, target.pdc.start, cx.now);
         target.close(memory, cx);
+    }
+
+    pub fn reconfigure(&mut self, cx: &mut Context) {
+        for account in self.targets.iter_mut().filter_map(|target| target.account.as_mut()) {
+            cx.grants.adopt(account);
+        }
     }
 
     pub fn close_all(&mut self, memory: &mut impl Memory, cx: &mut Context) {

@@ -5,7 +5,7 @@ use super::stream::Stream;
 use super::{DataPacket, Payload};
 use crate::congestion::{Account, AccountId, SenderShare, to_units};
 use crate::context::Context;
-use crate::pds::{AckState, PSN_RANGE, ReceiveWindow, Seen, TARGET_IDS, Trigger};
+use crate::pds::{AckState, PSN_RANGE, ProbeKind, ReceiveWindow, Seen, TARGET_IDS, Trigger};
 use crate::sender::{PdcInfo, Sender};
 use crate::ses::Reply;
 use crate::wire::{
@@ -135,7 +135,11 @@ impl TargetPdc {
         memory: &mut impl Memory,
         cx: &mut Context,
     ) -> Result<bool, NackCode> {
+        let usual_entropy = self.entropy;
         let trigger = self.hear(arrival, control.psn, control.retx, None, cx);
+        if control.ctl_type == ControlType::PROBE && !takes_usual_path(control) {
+            self.entropy = usual_entropy;
+        }
         match control.ctl_type {
             ControlType::NOOP | ControlType::NEGOTIATION => {
                 if self.is_fresh(trigger, cx)? {
@@ -209,6 +213,8 @@ impl TargetPdc {
             Seen::Cleared => {}
             // Our ACK was probably lost.
             Seen::Duplicate if self.window.held_response(trigger.psn).is_some() => self.answer(trigger, cx),
+            // The network or the sender made a copy.
+            Seen::Duplicate if !trigger.retx => {}
             Seen::Duplicate => self.acks.on_packet(trigger, 0, true, &cx.tuning),
         }
         cx.counters.duplicates += 1;
@@ -254,7 +260,9 @@ impl TargetPdc {
             ..self.ack(probe, base, cx)
         };
         cx.reply(Transmit::control(self.peer, probe.entropy, Pds::Ack(ack), Ses::None));
-        if highest.since(base) >= 64 {
+        // One probe of a round is enough to draw the whole window.
+        if highest.since(base) >= 64 && takes_usual_path(control) {
+            self.acks.trigger.entropy = probe.entropy;
             self.acks.repeat(base.plus(64), highest);
         }
     }
@@ -314,7 +322,7 @@ impl TargetPdc {
         // The two layouts share their bytes, so an ACK carries credit only when NSCC is off.
         match &mut self.account {
             Some(account) if !cx.config.congestion.has_window() => {
-                (ack.cc_type, ack.credit) = (CcType::CREDIT, account.announce())
+                (ack.cc_type, ack.credit) = (CcType::CREDIT, cx.grants.announce(account))
             }
             _ => {
                 // The largest value tells our senders that the ACK is a repeat, and no measure of the path.
@@ -351,7 +359,7 @@ impl TargetPdc {
         if !grant_due {
             return None;
         }
-        let payload = self.account.as_mut()?.announce() << 8;
+        let payload = cx.grants.announce(self.account.as_mut()?) << 8;
         cx.counters.grants += 1;
         let ids = PdcIds { spdcid: self.pdc.id, dpdcid: self.pdc.remote_id, ..PdcIds::default() };
         let grant = Control { ctl_type: ControlType::CREDIT, ids, payload, ..Control::default() };
@@ -383,4 +391,8 @@ impl TargetPdc {
         }
         self.stream.close(memory, cx);
     }
+}
+
+fn takes_usual_path(probe: &Control) -> bool {
+    matches!(ProbeKind::of(probe.ar, probe.retx), ProbeKind::First | ProbeKind::Confirmation)
 }

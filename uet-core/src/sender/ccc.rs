@@ -10,6 +10,8 @@ use crate::policy::{PathFeedback, PeerSetup};
 use crate::profile::Sizes;
 use crate::{Nanos, PathCounters, PeerId};
 
+const LOSS_MEMORY_PACKETS: u32 = 4096;
+
 pub(super) struct Ccc {
     pub paths: Paths,
     pub rtt: RttEstimate,
@@ -22,6 +24,11 @@ pub(super) struct Ccc {
     pub ack_delay: Nanos,
     /// The most payload that the path carries in a packet, as far as the driver has said.
     pub max_payload: u32,
+    pub packets_since_loss: u32,
+    /// Rounds of probes since an ACK last came in time.
+    pub probes_since_sample: u32,
+    /// When the latest probe that has been answered was sent.
+    pub last_answered_probe: Nanos,
 }
 
 impl Ccc {
@@ -41,8 +48,15 @@ impl Ccc {
             last_report: 0,
             ack_delay: cx.tuning.ack_delay,
             max_payload: u32::MAX,
+            packets_since_loss: u32::MAX,
+            probes_since_sample: 0,
+            last_answered_probe: 0,
             counts: PathTable::new(if cx.config.counts_paths { cx.config.entropies } else { 0 }),
         }
+    }
+
+    pub fn has_lost_lately(&self) -> bool {
+        self.packets_since_loss <= LOSS_MEMORY_PACKETS
     }
 
     pub fn sizes(&self, cx: &Context) -> Sizes {

@@ -2,9 +2,9 @@
 
 use super::ccc::Ccc;
 use super::initiator::{InitiatorPdc, Phase};
-
+use crate::congestion::Credit;
 use crate::context::Context;
-use crate::pds::{AckEffect, AckReport, Cause, Content, Delivered, Sent, State};
+use crate::pds::{AckEffect, AckReport, Cause, Content, Delivered, ProbeId, ProbeKind, Sent, State};
 use crate::policy::{AckEvent, LossEvent, PathFeedback};
 use crate::profile::Tuning;
 use crate::ses::Outbox;
@@ -46,7 +46,9 @@ impl InitiatorPdc {
         let trigger = report.trigger.and_then(|psn| self.window.get(psn)).copied();
         let exact = trigger.filter(|sent| sent.is_latest(ack.retx));
         let age = |sent: &Sent| service_time(ack).map(|held| (now - sent.at).saturating_sub(held));
-        let rtt = exact.filter(|sent| !sent.has_arrived()).and_then(|sent| age(&sent));
+        // An ACK that carries credit cannot say that it is a repeat, but it is if a later probe has been answered.
+        let is_repeat = |sent: &Sent| ack.cc_type == CcType::CREDIT && sent.at < ccc.last_answered_probe;
+        let rtt = exact.filter(|sent| !sent.has_arrived() && !is_repeat(sent)).and_then(|sent| age(&sent));
         let original_arrived =
             |it: &Sent| !ack.retx && it.state == State::InFlight && it.cause == Some(Cause::Inference);
         let mut spurious = u64::from(trigger.as_ref().is_some_and(original_arrived));
@@ -55,13 +57,19 @@ impl InitiatorPdc {
         let since_report = reported.saturating_sub(std::mem::replace(&mut ccc.last_report, reported));
 
         let (in_flight, mut bytes) = (self.peer_in_flight(), 0);
+        let stale_after = 4 * ccc.rtt.probe_timeout() + ccc.ack_delay;
         let progressed = self.window.acknowledge(&report, |progress| match progress {
             AckEffect::Arrived(sent) => {
                 bytes += u64::from(sent.size);
                 spurious += u64::from(sent.state == State::Waiting && sent.cause == Some(Cause::Inference));
                 let marked = ack.m && exact.is_some_and(|trigger| trigger.entropy == sent.entropy);
                 let is_trigger = exact.is_some_and(|trigger| trigger.order == sent.order);
-                if sent.transmissions == 1 || is_trigger {
+                if sent.transmissions == 1 {
+                    ccc.cwnd.on_arrival(sent.entropy, sent.at, sent.order);
+                }
+                // Late news of a delivery must not revive a path that has died since.
+                let is_recent = is_trigger && rtt.is_some() || now - sent.at < stale_after;
+                if (sent.transmissions == 1 || is_trigger) && is_recent {
                     let feedback = ccc.judge(age(sent), if is_trigger { 0 } else { since_report }, marked);
                     ccc.count(sent.entropy, |path| {
                         (path.marked, path.lost_in_a_row) = (path.marked + u64::from(marked && is_trigger), 0)
@@ -77,9 +85,13 @@ impl InitiatorPdc {
         });
         if let Some(rtt) = rtt {
             ccc.rtt.sample(rtt);
+            ccc.probes_since_sample = 0;
             if cx.config.fabric.is_none() {
-                ccc.ack_delay = Tuning::host_ack_delay(ccc.rtt.smoothed());
+                ccc.ack_delay = Tuning::general_ack_delay(ccc.rtt.smoothed());
             }
+        }
+        if !ack.retx && trigger.is_some_and(|sent| sent.transmissions > 1 && !sent.has_arrived()) {
+            ccc.rtt.on_spurious_resend();
         }
         if let Some(sent) = exact
             && rtt.is_some_and(|rtt| rtt <= ccc.rtt.smoothed())
@@ -89,26 +101,45 @@ impl InitiatorPdc {
         if spurious > 0 {
             cx.counters.spurious_losses += spurious;
             ccc.loss.on_spurious(now, &ccc.rtt);
+            for _ in 0..spurious {
+                ccc.cwnd.on_spurious_loss();
+            }
         }
         if self.windowed || self.credit.is_some() {
             let (penalty, restore) = (ack.rcv_cwnd_pend, ack.rc);
             ccc.cwnd.on_ack(now, AckEvent { bytes, in_flight, rtt, marked: ack.m, penalty, restore });
         }
+        if let Some(credit) = &mut self.credit {
+            credit.set_in_transit(ccc.cwnd.in_transit());
+        }
+        let (quiet_since, unanswered) = (self.probe_timer.quiet_since(), self.probe_timer.unanswered());
         if progressed {
             self.on_progress(now);
             self.refusals = 0;
         }
-        let cause = if ack.p {
-            self.probe_timer.answered(ack.probe_opaque)
-        } else {
-            exact.as_ref().map(Delivered::from)
+        let probe =
+            Some(ProbeId(ack.probe_opaque)).filter(|probe| ack.p && probe.entropy() < cx.config.entropies);
+        let cause = match probe {
+            Some(probe) => self.probe_timer.answered(probe),
+            None => exact.as_ref().map(Delivered::from),
         };
-        if ack.p
-            && let Some(probe) = cause
-        {
-            ccc.paths.on_answer(probe.entropy);
+        let has_found_losses = self.find_losses(&report, cause, ccc, cx);
+        if let Some(probe) = probe {
+            if unanswered > 1 && has_found_losses {
+                ccc.paths.doubt_all(quiet_since);
+            }
+            if ack.retx && std::mem::take(&mut self.seeks_reply_path) {
+                self.send_probe(probe, ProbeKind::Confirmation, cx);
+            }
+            if let Some(sent) = cause {
+                ccc.rtt.on_probe_answered(now - sent.at);
+                ccc.last_answered_probe = sent.at;
+            }
+            self.probe_timer.on_answer();
+            ccc.paths.on_probe_answered(probe.entropy());
         }
-        self.find_losses(&report, cause, ccc, cx);
+
+        self.replace_lost_acks(&report, ccc, cx);
 
         if ack.format == AckFormat::Cc && ack.cc_type == CcType::CREDIT {
             self.on_grant(ack.credit, now);
@@ -121,8 +152,27 @@ impl InitiatorPdc {
         (self.phase == Phase::Closing && self.window.is_empty()).then_some(End::Closed)
     }
 
-    fn find_losses(&mut self, report: &AckReport, cause: Option<Delivered>, ccc: &mut Ccc, cx: &mut Context) {
-        let (Ccc { paths, rtt, cwnd, loss, counts, .. }, now) = (ccc, cx.now);
+    /// An ACK describes only 64 packets, so after one is lost, the holes in a long window cannot be told from the
+    /// packets that it told of. A probe has the target describe all of them again.
+    fn replace_lost_acks(&mut self, report: &AckReport, ccc: &Ccc, cx: &mut Context) {
+        if report.out_of_order.is_none_or(|held| usize::from(held) <= self.window.arrived()) {
+            self.uninformed_since = None;
+        } else if *self.uninformed_since.get_or_insert(cx.now) + ccc.rtt.smoothed() < cx.now {
+            self.uninformed_since = Some(cx.now);
+            self.probe_timer.begin_round(cx.now, self.window.next_order());
+            self.send_probe(self.probe_timer.id(ccc.paths.proven()), ProbeKind::First, cx);
+        }
+    }
+
+    /// Returns whether there were any.
+    fn find_losses(
+        &mut self,
+        report: &AckReport,
+        cause: Option<Delivered>,
+        ccc: &mut Ccc,
+        cx: &mut Context,
+    ) -> bool {
+        let (Ccc { paths, rtt, cwnd, loss, counts, .. }, now) = (&mut *ccc, cx.now);
         let mut any = false;
         loss.inspect(now, &mut self.window, report, cause, rtt, |psn, sent, own_in_flight| {
             trace_loss(self.peer, self.id, psn, sent.entropy, "overtaken");
@@ -133,17 +183,25 @@ impl InitiatorPdc {
             paths.learn(sent.entropy, PathFeedback::Lost, now, rtt.smoothed());
             cwnd.on_loss(
                 now,
-                LossEvent { size: sent.size.into(), in_flight, rtt: rtt.smoothed(), trim: None },
+                LossEvent {
+                    size: sent.size.into(),
+                    sent_at: sent.at,
+                    in_flight,
+                    rtt: rtt.smoothed(),
+                    trim: None,
+                },
             );
             if let Some(credit) = &mut self.credit {
                 credit.on_loss(now, cx.sizes.charge(sent.size), None);
             }
         });
         if any {
+            ccc.packets_since_loss = 0;
             // Not progress as liveness sees it: a path that drops only large packets does this for ever.
-            self.probe_timer.on_transmit(now);
+            self.probe_timer.on_losses_found(now);
             (self.must_rewind, self.path) = (true, None);
         }
+        any
     }
 
     pub fn on_nack(&mut self, nack: &Nack, ccc: &mut Ccc, cx: &mut Context) -> Option<End> {
@@ -170,13 +228,17 @@ impl InitiatorPdc {
                     now,
                 );
                 ccc.count(sent.entropy, |path| path.trimmed += 1);
+                ccc.cwnd.on_trim();
                 let trim = Some(if last_hop { Trim::LastHop } else { Trim::Fabric });
                 if let Some(credit) = &mut self.credit {
                     credit.on_loss(now, cx.sizes.charge(sent.size), trim);
                 }
-                if !(last_hop && self.credit.is_some()) {
+                if !(last_hop && self.credit.as_ref().is_some_and(Credit::is_paced)) {
                     let (in_flight, rtt) = (self.peer_in_flight(), ccc.rtt.smoothed());
-                    ccc.cwnd.on_loss(now, LossEvent { size: sent.size.into(), in_flight, rtt, trim });
+                    ccc.cwnd.on_loss(
+                        now,
+                        LossEvent { size: sent.size.into(), sent_at: sent.at, in_flight, rtt, trim },
+                    );
                 }
                 self.probe_timer.restart(now);
             }
@@ -227,7 +289,13 @@ impl InitiatorPdc {
             ccc.count(sent.entropy, PathCounters::lose);
             ccc.cwnd.on_loss(
                 cx.now,
-                LossEvent { size: sent.size.into(), in_flight: self.peer_in_flight(), rtt, trim: None },
+                LossEvent {
+                    size: sent.size.into(),
+                    sent_at: sent.at,
+                    in_flight: self.peer_in_flight(),
+                    rtt,
+                    trim: None,
+                },
             );
             self.probe_timer.on_transmit(cx.now);
             self.must_rewind = true;
@@ -243,6 +311,7 @@ impl InitiatorPdc {
     }
 
     pub fn on_grant(&mut self, units: u32, now: Nanos) {
+        self.progressed |= std::mem::take(&mut self.awaits_grant) && self.window.is_empty();
         match self.credit.as_mut().map(|credit| credit.on_grant(now, units)) {
             _ if self.window.awaits_answer() => {}
             Some(true) => self.probe_timer.restart(now),

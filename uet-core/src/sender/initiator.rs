@@ -56,8 +56,14 @@ pub(super) struct InitiatorPdc {
     pub clear_owed: bool,
     /// The last packet asked for its ACK at once.
     pub ack_requested: bool,
+    /// Repeated probes have left, and no answer to one has been confirmed.
+    pub seeks_reply_path: bool,
+    /// Since when the target has held packets that its ACKs have not told us of.
+    pub uninformed_since: Option<Nanos>,
     /// The target has answered something since liveness last looked.
     pub progressed: bool,
+    /// A repeated request for credit has had no answer.
+    pub awaits_grant: bool,
 }
 
 impl InitiatorPdc {
@@ -84,13 +90,17 @@ impl InitiatorPdc {
             window: SendWindow::new(start),
             others: Flight::default(),
             probe_timer,
-            windowed: governed && config.congestion.has_window(),
+            // Credit that follows the receiver's consumption knows nothing of the network, so loss must still be heeded.
+            windowed: governed && (config.congestion.has_window() || config.fabric.is_none()),
             credit,
             paused_until: None,
             refusals: 0,
             may_force: false,
             clear_owed: false,
             ack_requested: false,
+            seeks_reply_path: false,
+            uninformed_since: None,
+            awaits_grant: false,
             progressed: true,
         }
     }
@@ -129,9 +139,9 @@ impl InitiatorPdc {
             && self.credit.as_ref().is_some_and(|it| !it.allows(resend))
     }
 
-    pub fn on_resume(&mut self, now: Nanos) {
+    pub fn on_resume(&mut self, now: Nanos, unsent: u64) {
         if let Some(credit) = &mut self.credit {
-            credit.on_resume(now, self.window.in_flight());
+            credit.on_resume(now, self.window.in_flight(), unsent);
         }
     }
 
@@ -213,10 +223,10 @@ impl InitiatorPdc {
         };
         cx.counters.count_request(retx);
         if let Some(credit) = &mut self.credit {
-            credit.spend(cx.sizes.charge(sent.size), retx);
+            credit.spend(cx.now, cx.sizes.charge(sent.size), retx);
         }
         if self.windowed {
-            ccc.cwnd.on_transmit(cx.now);
+            ccc.cwnd.on_transmit(cx.now, sent.size);
         }
         ccc.count(entropy, |path| path.sent += 1);
         let built = outbox.packet(fragment, &cx.config);

@@ -11,6 +11,7 @@ mod reads;
 mod timeouts;
 
 use crate::context::Context;
+use crate::paths::Paths;
 use crate::pds::TARGET_IDS;
 use crate::profile::Sizes;
 use crate::ses::{Events, Outbox, Outgoing, Tokens};
@@ -360,10 +361,17 @@ impl Sender {
             .any(|queue| !queue.outbox.is_empty() || queue.pdc.as_deref().is_some_and(unanswered))
     }
 
-    /// Whether a PDC has had packets outstanding, and no progress, since the last call.
+    /// Whether a PDC has had packets or a request for credit outstanding, and no progress, since the last call.
     pub fn take_stalled(&mut self) -> bool {
-        let pdcs = self.queues.iter_mut().filter_map(|queue| queue.pdc.as_mut());
-        pdcs.fold(false, |any, pdc| any | (!std::mem::take(&mut pdc.progressed) && !pdc.window.is_empty()))
+        let mut any = false;
+        for queue in &mut self.queues {
+            if let Some(pdc) = &mut queue.pdc {
+                let is_waiting =
+                    !pdc.window.is_empty() || (pdc.awaits_grant && pdc.lacks_credit(&queue.outbox));
+                any |= !std::mem::take(&mut pdc.progressed) && is_waiting;
+            }
+        }
+        any
     }
 
     pub fn report(&self) -> PeerReport {
@@ -386,9 +394,26 @@ impl Sender {
         }
     }
 
+    /// The settings have changed, so congestion control starts afresh.
+    pub fn reconfigure(&mut self, cx: &mut Context) {
+        let old = std::mem::replace(&mut self.ccc, Ccc::new(self.peer, cx));
+        (self.ccc.counts, self.ccc.max_payload) = (old.counts, old.max_payload);
+        self.resize(cx);
+        for queue in &mut self.queues {
+            if let Some(pdc) = &mut queue.pdc {
+                pdc.windowed &= cx.config.congestion.has_window();
+                pdc.credit = pdc.credit.take().map(|credit| credit.reconfigured(&cx.config, cx.sizes));
+            }
+        }
+    }
+
     pub fn limit_payload(&mut self, max_payload: u32, cx: &Context) {
         self.ccc.max_payload = max_payload;
         self.resize(cx);
+    }
+
+    pub fn paths(&mut self) -> &mut Paths {
+        &mut self.ccc.paths
     }
 
     pub fn ack_delay(&self) -> Nanos {

@@ -7,9 +7,13 @@ use crate::Nanos;
 use crate::congestion::Credit;
 use crate::context::Context;
 use crate::paths::Load;
-use crate::pds::{Content, State};
+use crate::pds::{Content, ProbeId, ProbeKind, State};
 use crate::profile::Sizes;
 use crate::ses::Outbox;
+
+/// Where packets are being lost, a short one with few before it and none behind it is sent twice.
+const MAX_COPIED_LEN: usize = 512;
+const MAX_BEFORE_COPIED: usize = 16;
 
 /// What a queue is for. Messages never interleave on a PDC, so what must not wait needs another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,10 +48,8 @@ impl SendQueue {
 
     /// Call it before more is queued.
     pub fn resume(&mut self, now: Nanos) {
-        if let Some(pdc) = &mut self.pdc
-            && !self.outbox.has_unsent()
-        {
-            pdc.on_resume(now);
+        if let Some(pdc) = &mut self.pdc {
+            pdc.on_resume(now, self.outbox.backlog());
         }
     }
 
@@ -63,7 +65,7 @@ impl SendQueue {
             pdc.send_clear(ccc.paths.proven(), cx);
         }
         if pdc.lacks_credit(outbox) && pdc.credit.as_mut().is_some_and(Credit::take_request) {
-            pdc.ask_for_credit(ccc.paths.proven(), outbox, ccc, cx);
+            pdc.ask_for_credit(ccc.paths.proven(), false, outbox, ccc, cx);
         }
         let wants_close = pdc.phase == Phase::Draining || (pdc.phase == Phase::Open && cx.closing);
         // Only its initiator closes a PDC, and not before its reads have come back.
@@ -92,7 +94,8 @@ impl SendQueue {
         cx: &mut Context,
     ) {
         let Self { outbox, pdc: Some(pdc), .. } = self else { return };
-        let mut left = budget.min(ccc.burst(cx));
+        let (mut left, start) = (budget.min(ccc.burst(cx)), out.len());
+        let is_alone = load(outbox, pdc, cx.sizes) == Load::OnePacket;
         while left > 0 {
             let entropy = match pdc.path {
                 Some(path) if pdc.ordered => path,
@@ -108,6 +111,22 @@ impl SendQueue {
             }
             pdc.path = Some(entropy);
             ccc.paths.spend(&out[before..]);
+        }
+        ccc.packets_since_loss = ccc.packets_since_loss.saturating_add((out.len() - start) as u32);
+        // Nothing follows a lone packet to show its loss, and its sender may be computing when the probe is due.
+        if ccc.has_lost_lately()
+            && let [packet] = out[start..]
+            && is_alone
+            && packet.wire_len() <= MAX_COPIED_LEN
+            && pdc.window.len() <= MAX_BEFORE_COPIED
+            && budget > 1
+        {
+            out.push(packet);
+        }
+        if let Some(entropy) = ccc.paths.take_due_probe()
+            && pdc.remote_id.is_some()
+        {
+            pdc.send_probe(ProbeId::of_path(entropy), ProbeKind::Path, cx);
         }
     }
 }

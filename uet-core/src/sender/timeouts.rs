@@ -6,7 +6,7 @@ use super::feedback::{End, trace_loss};
 use super::initiator::{InitiatorPdc, Phase};
 use crate::congestion::Credit;
 use crate::context::Context;
-use crate::pds::{Cause, Content, Delivered, State};
+use crate::pds::{Cause, Content, ProbeId, ProbeKind, State};
 use crate::policy::PathFeedback;
 use crate::ses::Outbox;
 use crate::wire::{Control, ControlType};
@@ -14,6 +14,9 @@ use crate::{Class, Nanos, Transmit};
 
 /// Nothing depends on a close being answered, and the peer may well have left.
 const CLOSE_ATTEMPTS: u32 = 20;
+const MAX_EXTRA_PROBES: u32 = 12;
+const MAX_PROBES_PER_SAMPLE: u32 = 2;
+const MIN_UNANSWERED_CONTROLS: u32 = 3;
 
 impl InitiatorPdc {
     pub fn deadline(&self, outbox: &Outbox, ccc: &Ccc, cx: &Context) -> Nanos {
@@ -21,12 +24,8 @@ impl InitiatorPdc {
             return until;
         }
         let deadline = self.probe_deadline(outbox, ccc, cx);
-        match ccc.cwnd.release_time() {
-            Some(release)
-                if self.windowed
-                    && release > cx.now
-                    && (self.window.has_waiting() || outbox.has_unsent()) =>
-            {
+        match ccc.cwnd.release_time(cx.now) {
+            Some(release) if self.windowed && (self.window.has_waiting() || outbox.has_unsent()) => {
                 deadline.min(release)
             }
             _ => deadline,
@@ -34,7 +33,7 @@ impl InitiatorPdc {
     }
 
     fn probe_deadline(&self, outbox: &Outbox, ccc: &Ccc, cx: &Context) -> Nanos {
-        let probe_timeout = ccc.rtt.probe_timeout();
+        let (probe_timeout, is_open) = (ccc.rtt.probe_timeout(), self.remote_id.is_some());
         match &self.credit {
             _ if self.window.awaits_answer() => {
                 let is_shut = || {
@@ -46,10 +45,10 @@ impl InitiatorPdc {
                     || self.window.has_waiting()
                     || is_shut()
                     || self.window.in_flight() >= cx.tuning.ack_trigger.into();
-                self.probe_timer.deadline(probe_timeout + if is_prompt { 0 } else { ccc.ack_delay })
+                self.probe_timer.deadline(probe_timeout + if is_prompt { 0 } else { ccc.ack_delay }, is_open)
             }
             Some(credit) if self.lacks_credit(outbox) => {
-                self.probe_timer.deadline(probe_timeout.max(credit.probe_timeout()))
+                self.probe_timer.deadline(probe_timeout.max(credit.probe_timeout()), is_open)
             }
             _ => self.probe_timer.last_event() + cx.config.idle_timeout,
         }
@@ -100,26 +99,39 @@ impl InitiatorPdc {
             }
         }
         if opens_by_credit_request || self.lacks_credit(outbox) {
-            self.ask_for_credit(if attempt == 0 { ccc.paths.proven() } else { entropy }, outbox, ccc, cx);
+            // Under the general rules, probes may meanwhile have found a path that works.
+            let trusts_proven = attempt == 0 || (attempt.is_multiple_of(2) && cx.config.fabric.is_none());
+            let entropy = if trusts_proven { ccc.paths.proven() } else { entropy };
+            self.awaits_grant = true;
+            self.ask_for_credit(entropy, attempt > 0, outbox, ccc, cx);
         }
-        if self.remote_id.is_some() && self.phase != Phase::Closing && self.window.awaits_answer() {
-            self.send_probe(entropy, cx);
-            if attempt == 0 && entropy != ccc.paths.proven() && cx.config.fabric.is_some() {
-                self.send_probe(ccc.paths.proven(), cx);
+        if self.remote_id.is_none() || self.phase == Phase::Closing {
+            return None;
+        }
+        if self.window.awaits_answer() {
+            self.ask_about_front(entropy, cx);
+            self.send_probes(entropy, ccc, cx);
+        } else if cx.config.fabric.is_none() {
+            // A keep-alive or a request for credit tries one path each way. If that keeps failing, probes try many.
+            if self.probe_timer.unanswered() >= MIN_UNANSWERED_CONTROLS {
+                self.send_probes(entropy, ccc, cx);
+            } else {
+                self.probe_timer.begin_round(now, self.window.next_order());
             }
         }
         None
     }
 
-    pub fn ask_for_credit(&mut self, entropy: u16, outbox: &Outbox, ccc: &Ccc, cx: &mut Context) {
+    pub fn ask_for_credit(&mut self, entropy: u16, retx: bool, outbox: &Outbox, ccc: &Ccc, cx: &mut Context) {
         let (payload, psn) = (self.credit_target(outbox, ccc, cx), self.window.first());
         cx.reply(self.control(
             entropy,
-            Control { ctl_type: ControlType::CREDIT_REQ, psn, payload, ..Control::default() },
+            Control { ctl_type: ControlType::CREDIT_REQ, retx, psn, payload, ..Control::default() },
         ));
     }
 
-    fn send_probe(&mut self, entropy: u16, cx: &mut Context) {
+    /// Asks again for what holds the cumulative ACK back, if that is not a lost packet.
+    fn ask_about_front(&mut self, entropy: u16, cx: &mut Context) {
         let first = self.window.first();
         let Some(&front) = self.window.get(first) else { return };
         match (front.state, front.content) {
@@ -134,18 +146,39 @@ impl InitiatorPdc {
             (State::Answered, _) => self.send_clear(entropy, cx),
             _ => {}
         }
-        let probe_opaque =
-            self.probe_timer.record(Delivered { at: cx.now, order: self.window.next_order(), entropy });
-        let probe = Control {
-            ctl_type: ControlType::PROBE,
-            ar: true,
-            probe_opaque,
-            payload: first.0,
-            ..Control::default()
-        };
+    }
+
+    /// One round of probes. The first takes `entropy`, and the longer the silence, the more other paths are tried.
+    fn send_probes(&mut self, entropy: u16, ccc: &mut Ccc, cx: &mut Context) {
+        let unanswered = self.probe_timer.unanswered();
+        ccc.probes_since_sample = ccc.probes_since_sample.saturating_add(1);
+        self.probe_timer.begin_round(cx.now, self.window.next_order());
+        self.send_probe(self.probe_timer.id(entropy), ProbeKind::First, cx);
+        // Most silence is the peer's pause, which more probes would only make longer.
+        let silence = cx.now - self.probe_timer.quiet_since();
+        if !ccc.has_lost_lately() && silence < cx.tuning.min_timeout / 8 && cx.config.fabric.is_none() {
+            return;
+        }
+        if entropy != ccc.paths.proven() {
+            self.send_probe(self.probe_timer.id(ccc.paths.proven()), ProbeKind::First, cx);
+        }
+        // If only probes are answered, the ACKs of data may be taking dead paths back.
+        if unanswered > 0 || (ccc.probes_since_sample > MAX_PROBES_PER_SAMPLE && cx.config.fabric.is_none()) {
+            self.seeks_reply_path = true;
+            self.send_probe(self.probe_timer.id(ccc.paths.proven()), ProbeKind::Repeated, cx);
+        }
+        for _ in 0..(4 * unanswered).min(MAX_EXTRA_PROBES).min(u32::from(cx.config.entropies) - 1) {
+            self.send_probe(self.probe_timer.id(ccc.paths.search(cx.now)), ProbeKind::Repeated, cx);
+        }
+    }
+
+    pub fn send_probe(&self, id: ProbeId, kind: ProbeKind, cx: &mut Context) {
+        let (ar, retx) = kind.flags();
+        let (ctl_type, payload) = (ControlType::PROBE, self.window.first().0);
+        let probe = Control { ctl_type, ar, retx, probe_opaque: id.0, payload, ..Control::default() };
         cx.counters.probes += 1;
         // In the control class the probe would overtake the data, which would then look lost.
-        cx.reply(Transmit { class: Class::Data, ..self.control(entropy, probe) });
+        cx.reply(Transmit { class: Class::Data, ..self.control(id.entropy(), probe) });
     }
 
     pub fn send_clear(&mut self, entropy: u16, cx: &mut Context) {

@@ -103,3 +103,15 @@ fn a_long_read_never_runs_out_of_credit() {
         },
     );
 }
+
+#[test]
+fn a_sender_whose_requests_for_credit_are_never_answered_fails() {
+    let net = &mut Network::new(2, &uet_testkit::config(Congestion::Both), 1);
+    net.rule = Box::new(|packet| match packet.headers.pds {
+        Pds::Control(control) if control.ctl_type == ControlType::CREDIT => Fate::Drop,
+        _ => Fate::Deliver,
+    });
+    net.recv(1, Matching::untagged(), vec![0; 1 << 20], ADD);
+    let send = net.send(0, PeerId(1), None, data(1 << 20));
+    assert!(net.failure(send).to_string().contains("our data does not reach it"));
+}

@@ -48,8 +48,8 @@ impl Exchange {
 }
 
 fn random_network(seed: u64, rng: &mut Rng) -> (Network, Config) {
-    let profile = rng.pick(&[uet_testkit::config, uet_testkit::config, uet_testkit::fabric_config]);
-    let mut config = profile(MODES[seed as usize % 3]);
+    let rules = rng.pick(&[uet_testkit::config, uet_testkit::config, uet_testkit::fabric_config]);
+    let mut config = rules(MODES[seed as usize % 3]);
     config.stash_bytes = rng.pick(&[0, 6000, 1 << 20]);
     config.max_unexpected = rng.pick(&[2, 1000]);
     config.max_burst = rng.pick(&[1, 15]);

@@ -56,7 +56,8 @@ fn a_lost_packet_is_found_in_one_round_trip_and_a_lost_tail_by_a_probe() {
         assert_eq!(repair_time(net, Fate::Drop, 2 * 1024), RTT);
         assert_eq!(net.total(|counters| counters.probes), 0);
         assert!(repair_time(net, Fate::Drop, 11 * 1024) < 8 * RTT);
-        assert_eq!(net.total(|counters| counters.probes), 1);
+        // One round: on the packet's own path, and after a recent loss also on one that is known to work.
+        assert!((1..=2).contains(&net.total(|counters| counters.probes)));
     });
 }
 

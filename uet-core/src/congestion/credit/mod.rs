@@ -30,6 +30,21 @@ impl Credit {
         }
     }
 
+    /// The same counts under new settings.
+    pub fn reconfigured(mut self, config: &Config, sizes: Sizes) -> Self {
+        let mut credit = Self::new(config, sizes);
+        let ((spent, granted), old) = (credit.counts(), self.counts());
+        (*spent, *granted) = (*old.0, *old.1);
+        credit
+    }
+
+    fn counts(&mut self) -> (&mut u64, &mut u64) {
+        match self {
+            Self::Standing(it) => (&mut it.spent, &mut it.granted),
+            Self::Paced(it) => (&mut it.spent, &mut it.granted),
+        }
+    }
+
     pub fn allows(&self, resend: bool) -> bool {
         match self {
             Self::Standing(it) => resend || it.allows(),
@@ -53,10 +68,10 @@ impl Credit {
         }
     }
 
-    pub fn spend(&mut self, charge: u64, resend: bool) {
+    pub fn spend(&mut self, now: Nanos, charge: u64, resend: bool) {
         match self {
             Self::Standing(_) if resend => {}
-            Self::Standing(it) => it.spend(charge),
+            Self::Standing(it) => it.spend(now, charge),
             Self::Paced(it) => it.spend(charge),
         }
     }
@@ -77,6 +92,12 @@ impl Credit {
         }
     }
 
+    pub fn set_in_transit(&mut self, bytes: u64) {
+        if let Self::Standing(it) = self {
+            it.in_transit = bytes;
+        }
+    }
+
     fn paced(&mut self) -> Option<&mut PacedCredit> {
         if let Self::Paced(it) = self { Some(it) } else { None }
     }
@@ -88,10 +109,12 @@ impl Credit {
         }
     }
 
-    /// There is something to send again, after all before it had left.
-    pub fn on_resume(&mut self, now: Nanos, in_flight: u64) {
-        if let Self::Paced(it) = self {
-            it.on_resume(now, in_flight);
+    /// A message is about to be queued, behind `unsent` bytes.
+    pub fn on_resume(&mut self, now: Nanos, in_flight: u64, unsent: u64) {
+        match self {
+            Self::Standing(it) if unsent == 0 => it.on_resume(now),
+            Self::Standing(_) => {}
+            Self::Paced(it) => it.on_resume(now, in_flight, unsent),
         }
     }
 

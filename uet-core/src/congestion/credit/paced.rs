@@ -18,8 +18,8 @@ pub(crate) struct PacedCredit {
     /// A window protects the fabric, so credit is only about the last hop.
     has_window: bool,
     trims: bool,
-    spent: u64,
-    granted: u64,
+    pub spent: u64,
+    pub granted: u64,
     /// The highest target that the receiver is taken to have heard.
     announced: u64,
     /// A request has left since the last packet did.
@@ -34,7 +34,7 @@ impl PacedCredit {
             speculative: config.standing_credit,
             max_speculative: config.standing_credit,
             speculation_paused_until: 0,
-            base_rtt: fabric.base_rtt,
+            base_rtt: fabric.rtt(),
             quantum: sizes.paced_grant(),
             has_window: config.congestion.has_window(),
             trims: fabric.trims,
@@ -76,6 +76,7 @@ impl PacedCredit {
     }
 
     pub fn on_loss(&mut self, now: Nanos, charge: u64, trim: Option<Trim>) {
+        self.trims |= trim.is_some();
         // With no grant yet, what vanished may have overflowed even the queue for headers, in an incast.
         let on_the_way = trim.map_or(self.trims && self.last_grant.is_some(), |trim| trim == Trim::Fabric);
         if on_the_way && self.has_window && self.speculation_paused_until <= now {
@@ -91,7 +92,10 @@ impl PacedCredit {
         }
     }
 
-    pub fn on_resume(&mut self, now: Nanos, in_flight: u64) {
+    pub fn on_resume(&mut self, now: Nanos, in_flight: u64, unsent: u64) {
+        if unsent > self.max_speculative {
+            return;
+        }
         if self.speculation_paused_until <= now {
             let unspent = self.granted.saturating_sub(self.spent);
             self.speculative = self.speculative.max(self.max_speculative.saturating_sub(in_flight + unspent));
@@ -135,7 +139,7 @@ mod tests {
         credit.on_loss(0, 4096, Some(Trim::Fabric));
         assert!(credit.allows());
         credit.on_loss(0, 4096, Some(Trim::LastHop));
-        credit.on_resume(1, 0);
+        credit.on_resume(1, 0, 0);
         assert!(!credit.allows() && credit.take_request());
         credit.announce(Need { unsent: 0, to_resend: 8192, window: 100_000 });
         assert!(!credit.take_request() && credit.on_grant(2, 16) && credit.allows());

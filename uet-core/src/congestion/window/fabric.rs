@@ -5,6 +5,8 @@ use crate::{Fabric, Nanos, Trim};
 
 /// Increases are in packets per round trip, on a network with this bandwidth-delay product.
 const REFERENCE_BDP: f64 = 150_000.0;
+/// The queueing delay aimed for, in round trips. It is one where queues drop, since they are longer.
+const TARGET_WITH_TRIMMING: f64 = 0.75;
 const PROPORTIONAL_INCREASE: f64 = 3.5;
 const FAIR_INCREASE: f64 = 5.0;
 const PERIODIC_INCREASE: f64 = 0.15;
@@ -27,7 +29,8 @@ const POOR_DELIVERY: f64 = 1.0 / 8.0;
 /// two packets the window moves by small factors, and below one it is kept by pausing between packets.
 mod sparse {
     pub const BELOW_PACKETS: f64 = 2.0;
-    pub const MIN_PACKETS: f64 = 1.0 / 32.0;
+    /// With a longer pause than this makes, the link idles once the other senders have finished.
+    pub const MIN_PACKETS: f64 = 0.25;
     /// Growth for each packet delivered: in all cases, on an empty path, and when there is no queue at all.
     pub const GROWTH: [f64; 3] = [0.02, 0.1, 1.0];
     /// Packets added as well, which favours the smallest windows.
@@ -44,7 +47,9 @@ pub(crate) struct FabricWindow {
     ceiling: f64,
     /// What an increase of one packet is scaled to.
     gain: f64,
+    /// Switches are known to trim; and to do that or mark.
     trims: bool,
+    signals: bool,
     has_credit: bool,
     last_was_marked: bool,
     target: f64,
@@ -72,16 +77,17 @@ struct QuickAdapt {
 
 impl FabricWindow {
     pub fn new(fabric: &Fabric, packet: u64, ceiling: u64, has_credit: bool) -> Self {
-        let (ceiling, rtt) = (ceiling.max(packet) as f64, fabric.base_rtt as f64);
+        let (ceiling, rtt) = (ceiling.max(packet) as f64, fabric.rtt() as f64);
         Self {
             window: ceiling,
             packet: packet as f64,
             ceiling,
             gain: packet as f64 * fabric.bdp() as f64 / REFERENCE_BDP,
             trims: fabric.trims,
+            signals: fabric.trims,
             has_credit,
             last_was_marked: false,
-            target: if fabric.trims { 0.75 * rtt } else { rtt },
+            target: if fabric.trims { TARGET_WITH_TRIMMING * rtt } else { rtt },
             configured_rtt: rtt,
             base_rtt: rtt,
             average_delay: 0.0,
@@ -114,7 +120,10 @@ impl FabricWindow {
         self.last_sent = now;
     }
 
-    pub fn on_ack(&mut self, now: Nanos, ack: AckEvent) {
+    pub fn on_ack(&mut self, now: Nanos, mut ack: AckEvent) {
+        // Until a switch has marked or trimmed, delay stands in for marks.
+        self.signals |= ack.marked;
+        ack.marked |= !self.signals && ack.rtt.is_some_and(|rtt| rtt as f64 > self.base_rtt + self.target);
         let (bytes, share) = (ack.bytes as f64, self.share(ack.bytes, ack.in_flight));
         self.quick.delivered += bytes;
         self.last_was_marked = ack.marked;
@@ -166,8 +175,14 @@ impl FabricWindow {
         }
     }
 
+    pub fn on_trim(&mut self) {
+        (self.trims, self.signals, self.target) = (true, true, TARGET_WITH_TRIMMING * self.configured_rtt);
+    }
+
     pub fn on_loss(&mut self, now: Nanos, loss: LossEvent) {
-        if loss.trim.is_none() && self.has_credit && !self.last_was_marked {
+        let may_be_in_fabric =
+            self.last_was_marked || (!self.signals && self.average_delay > NO_QUEUE * self.configured_rtt);
+        if loss.trim.is_none() && self.has_credit && !may_be_in_fabric {
             // A queue in the fabric would have marked first. This was the last hop, which is credit's business.
             return;
         }
@@ -186,8 +201,8 @@ impl FabricWindow {
             self.window = (self.window - loss.size as f64).max(self.packet);
         } else if loss.in_flight == 0 {
             self.losses_in_a_row += 1.0;
-            // Pausing risks an idle link. It pays only in an incast, and there credit does better.
-            let may_pause = loss.trim != Some(Trim::Fabric) && !self.has_credit;
+            // Pausing risks an idle link. In an incast on the last hop, credit does better.
+            let may_pause = loss.trim == Some(Trim::Fabric) || !self.has_credit;
             self.scale_sparse((1.0 - sparse::CUT * self.losses_in_a_row).max(sparse::MIN_FACTOR), may_pause);
         }
     }
@@ -284,19 +299,25 @@ mod tests {
     #[test]
     fn heavy_trimming_takes_it_to_one_packet_at_once_and_then_below() {
         let mut window = window_of(50.0);
-        let trim = |in_flight| LossEvent { size: PACKET, in_flight, rtt: RTT, trim: Some(Trim::LastHop) };
+        let trim = |in_flight| LossEvent {
+            size: PACKET,
+            sent_at: 0,
+            in_flight,
+            rtt: RTT,
+            trim: Some(Trim::LastHop),
+        };
         [0, 2 * RTT].into_iter().for_each(|now| window.on_loss(now, trim(PACKET)));
         assert_eq!((window.window(), window.release_time()), (PACKET, None));
         (0..30).for_each(|_| window.on_loss(3 * RTT, trim(0)));
         window.on_transmit(0);
-        let release = 32 * (RTT + RTT * 3 / 4);
+        let release = 4 * (RTT + RTT * 3 / 4);
         assert!(!window.allows(release - 1, 0) && window.allows(release, 0) && !window.allows(release, 1));
     }
 
     #[test]
     fn a_dead_link_costs_only_the_packets_it_lost() {
         let mut window = window_of(50.0);
-        let loss = LossEvent { size: PACKET, in_flight: 0, rtt: RTT, trim: None };
+        let loss = LossEvent { size: PACKET, sent_at: 0, in_flight: 0, rtt: RTT, trim: None };
         [0, 2 * RTT, 4 * RTT].into_iter().for_each(|now| window.on_loss(now, loss));
         assert_eq!(window.window(), 47 * PACKET);
     }

@@ -1,15 +1,15 @@
 //! The sender's window: one for all paths and PDCs to a peer. It is NSCC unless the user supplies another.
 
 mod fabric;
-mod host;
+mod general;
 
 use crate::policy::{AckEvent, Boxed, CongestionController, LossEvent, PeerSetup};
 use crate::{Config, Nanos};
 use fabric::FabricWindow;
-use host::HostWindow;
+use general::GeneralWindow;
 
 pub(crate) enum Window {
-    Host(HostWindow),
+    General(Box<GeneralWindow>),
     Fabric(FabricWindow),
     Custom { controller: Boxed<dyn CongestionController>, packet: u64, ceiling: u64 },
 }
@@ -17,7 +17,7 @@ pub(crate) enum Window {
 impl Window {
     pub fn new(config: &Config, setup: &PeerSetup) -> Self {
         let packet = setup.packet_size;
-        if let Some(factory) = &config.controller {
+        if let Some(factory) = config.controller.as_ref().filter(|_| config.congestion.has_window()) {
             return Self::Custom {
                 controller: factory.make(setup),
                 packet,
@@ -31,13 +31,13 @@ impl Window {
                 config.max_window,
                 config.congestion.has_credit(),
             )),
-            None => Self::Host(HostWindow::new(packet, config.max_window)),
+            None => Self::General(Box::new(GeneralWindow::new(packet, config))),
         }
     }
 
     pub fn window(&self) -> u64 {
         match self {
-            Self::Host(it) => it.window(),
+            Self::General(it) => it.window(),
             Self::Fabric(it) => it.window(),
             // Below one packet nothing could be sent, so no ACK would ever raise it.
             Self::Custom { controller, packet, ceiling } => controller.window().clamp(*packet, *ceiling),
@@ -46,37 +46,63 @@ impl Window {
 
     pub fn allows(&self, now: Nanos, in_flight: u64, resend: bool) -> bool {
         match self {
-            Self::Host(it) if resend => it.allows_resend(in_flight),
-            Self::Host(it) => it.allows(in_flight),
+            Self::General(it) => it.allows(now, in_flight),
             Self::Fabric(it) => it.allows(now, in_flight),
             Self::Custom { .. } if resend => in_flight <= self.window(),
             Self::Custom { packet, .. } => in_flight + packet <= self.window(),
         }
     }
 
-    /// When a window of less than a packet lets the next one go, with none in flight.
-    pub fn release_time(&self) -> Option<Nanos> {
+    /// When pacing lets the next packet go, if it is holding that back.
+    pub fn release_time(&self, now: Nanos) -> Option<Nanos> {
         match self {
-            Self::Host(_) | Self::Custom { .. } => None,
-            Self::Fabric(it) => it.release_time(),
+            Self::General(it) => it.release_time(now),
+            Self::Fabric(it) => it.release_time().filter(|&release| release > now),
+            Self::Custom { .. } => None,
+        }
+    }
+
+    /// The bytes that the path holds outside queues, as far as that is known.
+    pub fn in_transit(&self) -> u64 {
+        if let Self::General(it) = self { it.in_transit() } else { 0 }
+    }
+
+    /// A switch has trimmed a packet, wherever that was.
+    pub fn on_trim(&mut self) {
+        if let Self::Fabric(it) = self {
+            it.on_trim();
+        }
+    }
+
+    pub fn on_arrival(&mut self, entropy: u16, sent_at: Nanos, order: u64) {
+        if let Self::General(it) = self {
+            it.on_arrival(entropy, sent_at, order);
+        }
+    }
+
+    pub fn on_spurious_loss(&mut self) {
+        if let Self::General(it) = self {
+            it.on_spurious_loss();
         }
     }
 
     pub fn on_resume(&mut self, now: Nanos) {
-        if let Self::Host(it) = self {
+        if let Self::General(it) = self {
             it.on_resume(now);
         }
     }
 
-    pub fn on_transmit(&mut self, now: Nanos) {
-        if let Self::Fabric(it) = self {
-            it.on_transmit(now);
+    pub fn on_transmit(&mut self, now: Nanos, size: u32) {
+        match self {
+            Self::General(it) => it.on_transmit(now, size),
+            Self::Fabric(it) => it.on_transmit(now),
+            Self::Custom { .. } => {}
         }
     }
 
     pub fn on_ack(&mut self, now: Nanos, ack: AckEvent) {
         match self {
-            Self::Host(it) => it.on_ack(now, ack),
+            Self::General(it) => it.on_ack(now, ack),
             Self::Fabric(it) => it.on_ack(now, ack),
             Self::Custom { controller, .. } => controller.on_ack(now, &ack),
         }
@@ -84,7 +110,7 @@ impl Window {
 
     pub fn on_loss(&mut self, now: Nanos, loss: LossEvent) {
         match self {
-            Self::Host(it) => it.on_loss(now, loss.size, loss.in_flight, loss.rtt),
+            Self::General(it) => it.on_loss(now, loss),
             Self::Fabric(it) => it.on_loss(now, loss),
             Self::Custom { controller, .. } => controller.on_loss(now, &loss),
         }
