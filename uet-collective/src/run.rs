@@ -112,7 +112,7 @@ impl Run {
             let Lane { sent, received, open_sends, .. } = self.lanes[slot];
             if index == self.oldest && (sent, received, open_sends) == (steps, steps, 0) {
                 self.lanes[slot] = Lane::default();
-                self.lanes[((index + SENDING_LANES) % OPEN_LANES) as usize].is_settled = false;
+                self.lanes[((index + self.schedule.sending_lanes) % OPEN_LANES) as usize].is_settled = false;
                 self.oldest += 1;
             }
             index += 1;
@@ -122,7 +122,7 @@ impl Run {
 
     fn advance_lane(&mut self, index: u64, transport: &mut impl Transport) {
         let (algorithm, Extent { steps, labels, scratch, .. }) = (self.schedule.algorithm(), self.extent);
-        let (slot, is_sending) = (index % OPEN_LANES, index < self.oldest + SENDING_LANES);
+        let (slot, is_sending) = (index % OPEN_LANES, index < self.oldest + self.schedule.sending_lanes);
         let (lane, token) = (&mut self.lanes[slot as usize], (slot as u32) << STEP_BITS);
         let label = |step: &Step| {
             Label(((index * u64::from(labels) + u64::from(step.label)) % (1 << Label::BITS)) as u32)

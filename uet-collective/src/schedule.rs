@@ -12,6 +12,8 @@ pub const MAX_RANKS: u32 = 16_384;
 const SCRATCH_CHUNKS: u64 = 16;
 /// Up to this many ranks, a root does best to deal with each itself.
 const FEW_RANKS: u32 = 8;
+/// From this many, halving's partners change so often that their transfers collide at the receivers.
+const MANY_RANKS: u64 = 32;
 
 /// One rank's place in a group. All ranks must give the same `size` and `chunk`.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +58,7 @@ enum Choice {
 pub struct Schedule {
     choice: Choice,
     pub(crate) small: u64,
+    pub(crate) sending_lanes: u64,
 }
 
 impl Schedule {
@@ -66,6 +69,7 @@ impl Schedule {
         let exchange = |route, block| Choice::Exchange(Exchange::new(job, route, block));
         // Their sums would overflow, or be rounded to nothing, before they were divided.
         let needs_width = call.op == ReduceOp::Average && !matches!(call.dtype, DType::F32 | DType::F64);
+        let mut sending_lanes = SENDING_LANES;
         let choice = match call.kind {
             Kind::Barrier | Kind::Close => Choice::Doubling(Doubling(job)),
             Kind::Refused => Choice::Direct(Direct::new(job, [Parts::Equal, Parts::Equal], chunk, false)),
@@ -78,6 +82,11 @@ impl Schedule {
             // A ring is busy only if a lane's step takes longer than the trip to the next rank.
             Kind::AllReduce if size <= 3 || bytes >= 2 * chunk * size => {
                 exchange(Route::Ring, if size <= 3 { chunk } else { chunk.min(bytes / size / SENDING_LANES) })
+            }
+            // Smaller blocks make each trip shorter, since a rank passes on only what has all arrived.
+            Kind::AllReduce if size >= MANY_RANKS && bytes >= chunk * size / 2 => {
+                sending_lanes = OPEN_LANES;
+                exchange(Route::Ring, bytes.div_ceil(size * OPEN_LANES))
             }
             Kind::AllReduce => exchange(Route::Halving, (2 * chunk).div_ceil(size)),
             Kind::ReduceScatter | Kind::AllGather if size > 3 && bytes <= group.staged_block() => {
@@ -93,7 +102,7 @@ impl Schedule {
                 Choice::Direct(Direct::new(job, [Parts::Equal, Parts::Equal], group.staged_block(), in_place))
             }
         };
-        Self { choice, small }
+        Self { choice, small, sending_lanes }
     }
 
     /// An AllToAll of unequal parts, given the bytes that go to each rank and come from each. In
@@ -116,6 +125,7 @@ impl Schedule {
                 in_place,
             )),
             small: group.small,
+            sending_lanes: SENDING_LANES,
         }
     }
 

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use uet_core::{Config, DType, ReduceOp};
 
 /// Raise it for a change that the samples below cannot see, such as one to the probes.
-const REVISION: u64 = 2;
+const REVISION: u64 = 3;
 
 const KINDS: [Kind; 12] = {
     use Kind::*;
@@ -138,7 +138,7 @@ mod tests {
     /// A new value means that this build refuses to join the ones before it. Make sure that this is meant.
     #[test]
     fn the_fingerprint_keeps_its_golden_value() {
-        assert_eq!(format!("{:016x}", protocol_fingerprint()), "a80abcd4a2763c9e");
+        assert_eq!(format!("{:016x}", protocol_fingerprint()), "249cbac507484eb7");
     }
 
     #[test]
