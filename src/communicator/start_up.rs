@@ -13,6 +13,8 @@ use std::time::Duration;
 use uet_core::ReduceOp;
 use uet_driver::{ProbePlan, Result};
 
+const ROUND_TRIP_PROBES: usize = 8;
+
 /// `probe_timeout` is how long another rank may be silent.
 pub(super) fn form(membership: Membership, config: &Config, probe_timeout: Duration) -> Result<Rank> {
     let address = membership.link.address();
@@ -44,14 +46,14 @@ pub(super) fn form(membership: Membership, config: &Config, probe_timeout: Durat
 fn start_engine(membership: Membership, config: &Config, probe_timeout: Duration) -> Result<Rank> {
     let (rank, size) = (membership.rank, membership.addresses.len() as u32);
     let (driver, addresses) = membership.into_driver(config)?;
-    let offered = driver.full_datagram();
+    let (offered, can_pace) = (driver.full_datagram(), driver.can_pace());
     let engine = Engine::for_rank(driver, Some(config.startup_timeout), rank, &addresses)?;
     let group = engine.groups().expect("a rank has groups").world();
     let member = Member { runtime: Arc::new(Runtime::start(engine, true)?), group };
     let rank = Rank { members: vec![member], rank, size, job_rank: rank, precise: config.precise };
 
-    let longest =
-        agree_on_path_mtu(&rank, offered, probe_timeout).map_err(|error| error.context("at start-up"))?;
+    let (longest, all_can_pace) = agree_on_path_mtu(&rank, offered, can_pace, probe_timeout)
+        .map_err(|error| error.context("at start-up"))?;
     if longest < offered && rank.rank == 0 {
         tracing::warn!(
             "the network drops datagrams of {offered} bytes, so all ranks will send at most {longest}: check the MTU of each hop"
@@ -59,13 +61,38 @@ fn start_engine(membership: Membership, config: &Config, probe_timeout: Duration
     }
     tracing::debug!(datagram = longest, "the ranks have agreed on the path MTU");
     rank.first().change(|_, driver, _| driver.limit_datagrams(longest))??;
+    if all_can_pace {
+        let round_trip =
+            agree_on_round_trip(&rank, probe_timeout).map_err(|error| error.context("at start-up"))?;
+        let paces = rank.first().change(|_, driver, _| driver.set_job_round_trip(round_trip))?;
+        tracing::info!(?round_trip, paces, "the ranks have agreed on the round trip");
+    }
     Ok(rank)
 }
 
-/// Each rank probes a few others, and all take the least that any has found.
-fn agree_on_path_mtu(rank: &Rank, offered: usize, timeout: Duration) -> Result<usize> {
+/// Each rank probes a few others, and all take the least that any has found. They also learn whether all can pace.
+fn agree_on_path_mtu(
+    rank: &Rank,
+    offered: usize,
+    can_pace: bool,
+    timeout: Duration,
+) -> Result<(usize, bool)> {
     let reports = rank.first().probe(None, ProbePlan::PathMtu(timeout))?;
-    let mut least = [reports.iter().map(|report| report.longest_datagram).fold(offered, usize::min) as u64];
+    let longest = reports.iter().map(|report| report.longest_datagram).fold(offered, usize::min);
+    let mut least = [longest as u64, can_pace.into()];
     rank.run(Collective::AllReduce(ReduceOp::Min.into()), None, &mut least)?;
-    Ok(least[0] as usize)
+    Ok((least[0] as usize, least[1] == 1 && rank.size > 1))
+}
+
+/// The round trip of a full packet to the farthest neighbour of any rank. The first probes cannot tell, since they
+/// also waited for ranks to start.
+fn agree_on_round_trip(rank: &Rank, timeout: Duration) -> Result<Duration> {
+    let mut best = Duration::MAX;
+    for _ in 0..ROUND_TRIP_PROBES {
+        let reports = rank.first().probe(None, ProbePlan::PathMtu(timeout))?;
+        best = best.min(reports.iter().filter_map(|report| report.least_rtt).max().unwrap_or(Duration::MAX));
+    }
+    let mut longest = [u64::try_from(best.as_nanos()).unwrap_or(u64::MAX)];
+    rank.run(Collective::AllReduce(ReduceOp::Max.into()), None, &mut longest)?;
+    Ok(Duration::from_nanos(longest[0]))
 }

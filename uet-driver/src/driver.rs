@@ -9,7 +9,7 @@ use crate::queue::Queue;
 use crate::users::RegionUsers;
 use crate::{
     Completion, CompletionKind, Error, ErrorKind, MemoryTable, Operation, OperationId, Options, Result,
-    Unfinished, nanos, posting,
+    Unfinished, nanos, options, posting,
 };
 use std::any::Any;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -105,6 +105,19 @@ impl Driver {
     /// Sends no datagram longer than this from now on, to any peer.
     pub fn limit_datagrams(&mut self, datagram: usize) -> Result<()> {
         self.path.limit_datagrams(datagram)
+    }
+
+    /// Whether the link is a polled port that knows its speed, and so could pace its grants at that speed.
+    pub fn can_pace(&self) -> bool {
+        options::fabric_of(self.link(), Duration::ZERO).is_some()
+    }
+
+    /// Gives a rank the longest of the round trips that its job's start-up probes have measured. Call it on all ranks
+    /// or none, and only if all [can pace](Driver::can_pace). Returns whether that round trip is a data centre's, so
+    /// that the rules for a known fabric now apply.
+    pub fn set_job_round_trip(&mut self, round_trip: Duration) -> bool {
+        options::fabric_of(self.link(), round_trip)
+            .is_some_and(|fabric| self.path.core.set_fabric(fabric).is_ok())
     }
 
     /// The regions, for reading them.

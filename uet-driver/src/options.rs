@@ -3,6 +3,8 @@
 use crate::peers::MAX_PEERS;
 use crate::{Error, Result};
 use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+use uet_core::Fabric;
 use uet_core::link::{Dscp, Link};
 use uet_tss::Domain;
 
@@ -14,9 +16,16 @@ pub(crate) const ATOMIC_HEADER: usize = 4;
 const BURST_BYTES: usize = 65_400;
 /// The slowest round trip at which a link of known rate is still kept full.
 const ROUND_TRIPS_PER_SECOND: u64 = 5000;
+/// A longer queue than this only takes the data out of the cache.
+const MAX_QUEUED: u64 = 2 << 20;
+/// A PDC has at most 4,096 packets unacknowledged, which are about this much.
+const MAX_WINDOW: u64 = 32 << 20;
+/// Beyond these a network is not taken for a data centre's, whose links are all about as fast as the hosts' ports.
+const MIN_FABRIC_RATE: u64 = 10_000_000_000;
+const MAX_FABRIC_ROUND_TRIP: Duration = Duration::from_micros(100);
 const MAX_STANDING_CREDIT: usize = 512 << 10;
-/// What a few senders can have at once in a socket of a stock kernel.
-const ENDPOINT_STANDING_CREDIT: usize = 32 << 10;
+/// An endpoint cannot know how many peers it will have. A sender has this much until it is told its share.
+const ENDPOINT_STANDING_CREDIT: usize = 8 << 10;
 
 /// The settings of a [`Driver`](crate::Driver). Start from one of the functions, and assign to the fields.
 #[non_exhaustive]
@@ -94,10 +103,14 @@ impl Options {
         protocol.entropies = link.address().entropies();
         protocol.sprays_packets = link.nature().sprays_packets;
         let to_fill_link = link.nature().rate.map_or(0, |bits| bits / 8 / ROUND_TRIPS_PER_SECOND);
-        protocol.max_window = protocol.max_window.max(to_fill_link).min(peer_capacity as u64).max(1);
+        protocol.max_queued = MAX_QUEUED.max(to_fill_link).min(peer_capacity as u64).clamp(1, MAX_WINDOW);
+        protocol.max_window = MAX_WINDOW;
         protocol.standing_credit = standing_credit as u64;
+        let shared_credit = (capacity.min(peer_capacity) / 4).min(MAX_STANDING_CREDIT);
+        protocol.shared_credit = shared_credit as u64;
         // Each sender may overshoot its standing credit by a packet.
-        let unscheduled = senders * (standing_credit + payload as usize + overhead);
+        let unscheduled = senders * (standing_credit + payload as usize + overhead)
+            + shared_credit.saturating_sub(standing_credit);
         protocol.credit_pool = capacity.saturating_sub(unscheduled).max(capacity / 4 + 1).min(1 << 30) as u64;
         protocol.counts_paths = true;
         protocol.random_start = domain.is_some();
@@ -110,6 +123,17 @@ impl std::fmt::Debug for Options {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Options").field("protocol", &self.protocol).finish_non_exhaustive()
     }
+}
+
+/// The one choice between the two sets of congestion rules. Those for a known fabric start at the port's speed and pace
+/// grants by it, which takes a port that is polled and knows its speed, on a network whose paths are short.
+pub(crate) fn fabric_of(link: &dyn Link, round_trip: Duration) -> Option<Fabric> {
+    let capabilities = link.nature();
+    let (rate, poll_interval) = capabilities.rate.zip(capabilities.poll_interval)?;
+    let mut fabric = Fabric::new(rate, crate::nanos(round_trip).max(1));
+    (fabric.trims, fabric.poll_interval) = (false, crate::nanos(poll_interval));
+    (capabilities.sprays_packets && rate >= MIN_FABRIC_RATE && round_trip <= MAX_FABRIC_ROUND_TRIP)
+        .then_some(fabric)
 }
 
 /// The bytes that the datagram of a send has beside its payload.

@@ -13,6 +13,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use uet_core::link::{Address, Flow, Link, LinkCapabilities, WaitObject};
 
+/// About what it takes to handle one burst of frames.
+const POLL_INTERVAL: std::time::Duration = std::time::Duration::from_micros(10);
+
 /// How long a link trusts its own copy of the neighbour tables, which spares it their lock.
 const ROUTE_CACHE_LIFETIME: Duration = Duration::from_millis(200);
 
@@ -152,6 +155,7 @@ impl Link for EthernetLink {
         capabilities.sprays_packets = true;
         capabilities.native = self.host.planes[0].interface.native;
         capabilities.rate = self.host.planes.iter().map(|it| it.port.rate).sum();
+        capabilities.poll_interval = Some(POLL_INTERVAL);
         capabilities
     }
 

@@ -1,5 +1,6 @@
 //! Drivers on a virtual network and clock.
 
+mod congestion;
 mod connecting;
 mod cookies;
 mod departure;
