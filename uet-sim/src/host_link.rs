@@ -1,6 +1,6 @@
 //! The `Link` under each host's driver: two queues of datagrams, which the simulator fills and drains.
 
-use crate::frame::{FRAMING, MIN_FRAME};
+use crate::frame::{FRAMING, MIN_FRAME, PAYLOAD};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -13,8 +13,8 @@ use uet_core::{Class, Trim};
 const FIRST_IP: u32 = Ipv4Addr::new(10, 0, 0, 0).to_bits();
 /// The source port of entropy value 0.
 const FIRST_SOURCE_PORT: u16 = 49_152;
-/// What a jumbo frame of 9,000 bytes leaves after the IPv4 and UDP headers.
-const MAX_DATAGRAM: usize = 8972;
+/// It makes a driver choose htsim's payload size: that, and the headers of a send with its CRC.
+const MAX_DATAGRAM: usize = PAYLOAD as usize + 64;
 /// The two ECN bits of the traffic class byte. Both set means "congestion experienced" (RFC 3168).
 const ECN_BITS: u8 = 0b11;
 
@@ -79,7 +79,7 @@ pub(crate) struct HostLink {
     entropies: u16,
     /// The bytes that can wait to be received.
     capacity: usize,
-    headers_only: bool,
+    capabilities: LinkCapabilities,
     /// What has arrived, and the driver has not yet read.
     pub rx: Vec<Datagram>,
     /// What the driver has sent, and the network has not yet taken.
@@ -87,8 +87,8 @@ pub(crate) struct HostLink {
 }
 
 impl HostLink {
-    pub fn new(host: u32, entropies: u16, capacity: usize, headers_only: bool) -> Self {
-        Self { host, entropies, capacity, headers_only, rx: Vec::new(), tx: Vec::new() }
+    pub fn new(host: u32, entropies: u16, capacity: usize, capabilities: LinkCapabilities) -> Self {
+        Self { host, entropies, capacity, capabilities, rx: Vec::new(), tx: Vec::new() }
     }
 }
 
@@ -106,16 +106,14 @@ impl Link for HostLink {
     }
 
     fn nature(&self) -> LinkCapabilities {
-        let mut capabilities = LinkCapabilities::default();
-        capabilities.headers_only = self.headers_only;
-        capabilities
+        self.capabilities
     }
 
     fn send(&mut self, flow: &Flow, len: usize, fill: &mut dyn FnMut(&mut [u8])) {
         let mut bytes = vec![0; len];
         fill(&mut bytes);
         let mut wire_len = len as u32;
-        if self.headers_only {
+        if self.capabilities.headers_only {
             // The payload's length stands where the CRC would be.
             wire_len += u32::from_be_bytes(*bytes.last_chunk().expect("every datagram has a trailer"));
         }

@@ -1,6 +1,6 @@
 //! The UET model: each host is a real driver on a simulated link. This file decides when each runs.
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::event_queue::{Event, Timer};
 use crate::fault::FaultKind;
 use crate::frame::{FRAMING, Frame, MIN_FRAME, PAYLOAD};
@@ -11,10 +11,10 @@ use crate::payloads::Contents;
 use crate::rng::hash;
 use crate::simulation::{HostEvent, Model, Nics, Post};
 use crate::traffic::Kind;
-use crate::{NANOSECOND, Picos, Report, Sample, Scenario, Software, picos, trace};
+use crate::{NANOSECOND, Picos, Report, Sample, Scenario, Software, host_setup, picos, trace};
 use slab::Slab;
 use uet_core::{Matching, Nanos, OpId, PeerId, Placement, RegionId, Span};
-use uet_driver::{Buffer, Driver, ErrorKind, Operation, Options};
+use uet_driver::{Buffer, Driver, ErrorKind, Operation};
 
 /// The bytes that a kernel queues for its link before a socket blocks.
 const SOFTWARE_BACKLOG: u64 = 256 << 10;
@@ -34,15 +34,7 @@ struct Host {
 
 impl Host {
     fn new(scenario: &Scenario, index: u32) -> Result<Self> {
-        let mut config = scenario.endpoint();
-        config.seed = hash(scenario.seed) ^ u64::from(index);
-        config.initiator = index;
-        let capacity = scenario.software.map_or(usize::MAX, |software| software.socket_buffer as usize);
-        let link = HostLink::new(index, config.entropies, capacity, !scenario.verify);
-        let mut driver = Driver::new(link, Options::new(config))
-            .map_err(|error| Error::new(format!("the hosts cannot run on this fabric: {error}")))?;
-        driver.memory_mut().set_reducer(uet_collective::place);
-        Ok(Self { driver, wake_at: Picos::MAX, socket_bytes: 0 })
+        Ok(Self { driver: host_setup::driver(scenario, index)?, wake_at: Picos::MAX, socket_bytes: 0 })
     }
 
     fn link(&mut self) -> &mut HostLink {

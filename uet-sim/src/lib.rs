@@ -19,6 +19,7 @@ mod event_queue;
 mod fault;
 mod frame;
 mod host_link;
+mod host_setup;
 mod hosts;
 mod ideal;
 mod input;

@@ -1,12 +1,12 @@
 //! Everything that decides a run.
 
 use crate::error::{Error, Result};
-use crate::frame::{FRAMING, Framing, PAYLOAD};
+use crate::frame::Framing;
 use crate::traffic::Kind;
-use crate::{Dcqcn, Fault, NANOSECOND, Report, Topology, Traffic, simulation};
+use crate::{Dcqcn, Fault, Report, Topology, Traffic, simulation};
 use std::time::Duration;
 use uet_core::policy::{ControllerFactory, SelectorFactory};
-use uet_core::{Config, Congestion, Spraying};
+use uet_core::{Congestion, Spraying};
 
 /// The most payload that a verified run may hold.
 const MAX_VERIFIED: u64 = 2 << 30;
@@ -34,7 +34,7 @@ pub enum Fabric {
     Infiniband,
 }
 
-/// Hosts that are processes with sockets, and so run the `host` profile.
+/// Hosts that are processes, which work in batches and pause.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Software {
@@ -46,12 +46,22 @@ pub struct Software {
     pub pause_every: Duration,
     /// The bytes that can wait in its socket.
     pub socket_buffer: u64,
+    /// It polls a port and knows that port's speed, as with DPDK. `socket_buffer` is then its receive ring.
+    pub polls_port: bool,
 }
 
 impl Default for Software {
     fn default() -> Self {
         let [batch, pause, pause_every] = [20, 2000, 20_000].map(Duration::from_micros);
-        Self { batch, pause, pause_every, socket_buffer: 3 << 20 }
+        Self { batch, pause, pause_every, socket_buffer: 3 << 20, polls_port: false }
+    }
+}
+
+impl Software {
+    /// A process with a core of its own, which polls its port through DPDK.
+    pub fn dpdk() -> Self {
+        let [batch, pause, pause_every] = [10, 50, 4000].map(Duration::from_micros);
+        Self { batch, pause, pause_every, socket_buffer: 4 << 20, polls_port: true }
     }
 }
 
@@ -83,6 +93,9 @@ pub struct Scenario {
     pub faults: Vec<Fault>,
     /// Software hosts, in place of NICs that take no time.
     pub software: Option<Software>,
+    /// Tell NICs the link rate, the round trip and whether switches trim, by `Config::for_fabric`. Otherwise hosts
+    /// know only what real ones do.
+    pub hints: bool,
     /// Carry payloads, at most 2 GiB of them, and check every result.
     pub verify: bool,
     /// Keep a [`Report::trace`].
@@ -106,6 +119,7 @@ impl Scenario {
             degraded_links: 0,
             faults: Vec::new(),
             software: None,
+            hints: false,
             verify: false,
             trace: false,
             fabric: Fabric::Uet,
@@ -168,27 +182,5 @@ impl Scenario {
     pub(crate) fn all_faults(&self) -> impl Iterator<Item = Fault> {
         let dead = self.traffic.dead_links.iter().map(|&link| Fault::dies(link, Duration::ZERO));
         self.faults.iter().copied().chain(dead)
-    }
-
-    /// Every host's protocol settings. NICs run the `fabric` profile, and are told the link rate and the round
-    /// trip. Software hosts run the `host` profile, and are told nothing about the fabric.
-    pub(crate) fn endpoint(&self) -> Config {
-        let mut config = Config::default();
-        if let Some(software) = self.software {
-            config.standing_credit = (software.socket_buffer / 4 / u64::from(self.topology.hosts)).max(1);
-            config.credit_pool = (software.socket_buffer / 2).min(1 << 30);
-        } else {
-            let base_rtt = self.topology.base_rtt(Framing::new(self.congestion)).div_ceil(NANOSECOND);
-            let mut fabric = uet_core::Fabric::new(self.topology.host_mbps() * 1_000_000, base_rtt);
-            fabric.trims = self.overflow == Overflow::Trim;
-            fabric.framing = FRAMING;
-            config = Config::for_fabric(fabric);
-        }
-        config.payload_size = PAYLOAD;
-        config.congestion = self.congestion;
-        config.spraying = self.spraying;
-        config.controller = self.controller.clone();
-        config.selector = self.selector.clone();
-        config
     }
 }

@@ -110,6 +110,25 @@ fn tiny_messages_stream_at_the_rate_of_the_link() {
 }
 
 #[test]
+fn software_hosts_find_the_one_core_switch_that_is_left_before_any_pdc_has_opened() {
+    let topology = Topology::fat_tree(16).unwrap();
+    let traffic = Traffic::parse(
+        b"Nodes 16\nConnections 2\n0->13 start 0 size 200000\n13->0 start 0 size 200000",
+        &topology,
+    )
+    .unwrap();
+    let mut timeouts = 0;
+    for seed in 0..300 {
+        let mut scenario = Scenario::new(topology.clone(), traffic.clone());
+        (scenario.software, scenario.seed) = (Some(Software::default()), seed);
+        scenario.congestion = MODES[seed as usize % 3];
+        scenario.faults = (1..4).map(|switch| Fault::switch_dies(switch, Duration::ZERO)).collect();
+        timeouts += run(&scenario).0.counters.timeouts;
+    }
+    assert!(timeouts > 300, "the dead switches lost little");
+}
+
+#[test]
 fn flows_that_are_cut_off_fail_and_the_run_ends() {
     let mut scenario = scenario(Pattern::Permutation, 16, 100_000);
     scenario.faults = (0..4).map(|link| Fault::dies(link, Duration::ZERO)).collect();

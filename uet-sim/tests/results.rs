@@ -7,7 +7,7 @@ use uet_sim::{Fault, Overflow, Pattern, Scenario, Software, Topology, Traffic};
 
 type Variation = fn(&mut Scenario);
 
-const CASES: [(&str, Pattern, u32, u64, Variation); 11] = [
+const CASES: [(&str, Pattern, u32, u64, Variation); 15] = [
     ("permutation", Pattern::Permutation, 54, 1 << 20, |_| {}),
     ("permutation, oblivious", Pattern::Permutation, 54, 1 << 20, |it| {
         it.spraying = "oblivious".parse().unwrap()
@@ -20,6 +20,10 @@ const CASES: [(&str, Pattern, u32, u64, Variation); 11] = [
         it.faults = vec![Fault::dies(0, Duration::from_micros(40))]
     }),
     ("permutation, 4:1", Pattern::Permutation, 54, 1 << 20, |it| it.topology = leaf_spine()),
+    ("permutation, DPDK hosts", Pattern::Permutation, 54, 4 << 20, |it| it.software = Some(Software::dpdk())),
+    ("mixed sizes", Pattern::Permutation, 54, 1, |it| it.traffic = mixed_sizes()),
+    ("incast, staggered", Pattern::Incast, 128, 1, |it| it.traffic = staggered_incast()),
+    ("allreduce, long ring", Pattern::AllReduce, 32, 4 << 20, |_| {}),
     ("incast", Pattern::Incast, 54, 500_000, |_| {}),
     ("incast, dropping", Pattern::Incast, 54, 500_000, |it| it.overflow = Overflow::Drop),
     ("all-to-all", Pattern::AllToAll, 16, 300_000, |_| {}),
@@ -35,6 +39,25 @@ fn leaf_spine() -> Topology {
         "Nodes 54\nTiers 2\nTier 0\nRadix_Down 18\nRadix_Up 4\n{links}\nTier 1\nRadix_Down 3\n{links}"
     );
     Topology::parse(text.as_bytes()).unwrap()
+}
+
+/// Flows of `(source, destination, start in microseconds, size)`.
+fn matrix(hosts: u32, flows: Vec<(u32, u32, u32, u32)>) -> Traffic {
+    let mut text = format!("Nodes {hosts}\nConnections {}\n", flows.len());
+    for (from, to, start, size) in flows {
+        writeln!(text, "{from}->{to} start {start} size {size}").unwrap();
+    }
+    Traffic::parse(text.as_bytes(), &Topology::fat_tree(hosts).unwrap()).unwrap()
+}
+
+fn mixed_sizes() -> Traffic {
+    let sizes = [4000, 20_000, 20_000, 100_000, 100_000, 500_000, 2_000_000];
+    let flow = |i: u32| (i % 54, (i % 54 + 1 + i * i % 53) % 54, i * 37 % 300, sizes[i as usize % 7]);
+    matrix(54, (0..216).map(flow).collect())
+}
+
+fn staggered_incast() -> Traffic {
+    matrix(128, (1..128).map(|from| (from, 0, from * 37 % 250, 50_000)).collect())
 }
 
 #[test]

@@ -32,10 +32,26 @@ enum Overflow {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Profile {
-    /// NICs that take no time and know the links
+    /// NICs are told the link rate, the round trip and whether switches trim
     Fabric,
-    /// Processes that batch every 20 us and pause for 2 ms in every 20, and switches that drop and do not mark
+    /// The same as --host sockets --overflow drop --ecn off
     Host,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Host {
+    /// Hardware, which takes no time
+    Nic,
+    /// A process that polls its port every 10 us, and pauses for 50 us in every 4 ms
+    Dpdk,
+    /// A process that reads its socket every 20 us, and pauses for 2 ms in every 20 ms
+    Sockets,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Switch {
+    On,
+    Off,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -115,9 +131,15 @@ pub struct Args {
     /// What a full queue does [trim]
     #[arg(long)]
     overflow: Option<Overflow>,
-    /// The kind of host
-    #[arg(long, default_value = "fabric")]
-    profile: Profile,
+    /// Whether switches set ECN marks [on]
+    #[arg(long)]
+    ecn: Option<Switch>,
+    /// The kind of host [nic]
+    #[arg(long)]
+    host: Option<Host>,
+    /// A hint, or a preset for hosts and switches
+    #[arg(long)]
+    profile: Option<Profile>,
     /// Run this many core links at a quarter of their rate; with two tiers, all links of this many spines
     #[arg(long, value_name = "N", default_value_t = 0)]
     degraded_links: u32,
@@ -251,9 +273,15 @@ impl Args {
             (Fabric::Roce, Some(Dcqcn::Off)) => uet_sim::Fabric::Roce(uet_sim::Dcqcn::Off),
             (Fabric::Infiniband, _) => uet_sim::Fabric::Infiniband,
         };
-        let is_software = self.profile == Profile::Host;
+        let is_software = self.profile == Some(Profile::Host);
         (scenario.congestion, scenario.spraying) = (self.cc, self.paths);
-        (scenario.software, scenario.ecn) = (is_software.then(Software::default), !is_software);
+        scenario.software = match self.host.unwrap_or(if is_software { Host::Sockets } else { Host::Nic }) {
+            Host::Nic => None,
+            Host::Dpdk => Some(Software::dpdk()),
+            Host::Sockets => Some(Software::default()),
+        };
+        scenario.ecn = self.ecn.map_or(!is_software, |ecn| ecn == Switch::On);
+        scenario.hints = self.profile == Some(Profile::Fabric);
         scenario.overflow =
             match self.overflow.unwrap_or(if is_software { Overflow::Drop } else { Overflow::Trim }) {
                 Overflow::Trim => uet_sim::Overflow::Trim,
