@@ -47,10 +47,16 @@ impl Testbed {
 
     /// Sums about `bytes` on each of the first `ranks` hosts, and checks every element on every one.
     pub fn sum<T: Number>(&self, ranks: usize, bytes: usize) {
+        self.sum_with::<T>(ranks, bytes, "");
+    }
+
+    /// The same with these environment variables. Returns what each rank logged.
+    pub fn sum_with<T: Number>(&self, ranks: usize, bytes: usize, settings: &str) -> Vec<String> {
         // Fixed ports, so that the leaves hash them to the same spines in every run.
-        let outputs =
-            self.try_sum::<T>(ranks, bytes, |rank| self.command(&format!("exec h{rank} env UET_PORT=4793")));
+        let launcher = |rank| self.command(&format!("exec h{rank} env UET_PORT=4793 {settings}"));
+        let outputs = self.try_sum::<T>(ranks, bytes, launcher);
         assert!(outputs.iter().all(|output| output.status.success()), "{outputs:#?}");
+        outputs.iter().map(|output| String::from_utf8_lossy(&output.stderr).into_owned()).collect()
     }
 
     /// Checks the sums only if every rank succeeds. `launcher` gives the start of each rank's command.

@@ -3,6 +3,7 @@
 //! `cargo build --examples && cargo test --test testbed -- --ignored`
 
 mod bed;
+mod congestion;
 mod dpdk;
 mod start_up;
 
