@@ -84,7 +84,8 @@ def black_hole(program: str, fabric: str, settings: dict[str, str]) -> list[Row]
         broken = job.during(STAGE_SECONDS, "fault blackhole 1")
         job.during(4, "fault heal")
         healed = job.during(2)
-    usual_ms = statistics.median(float(line["median_us"]) for line in healthy) / 1000
+    # Every call is slower on three links than on four. The delay is what finding the dead one costs beyond that.
+    usual_ms = statistics.median(float(line["median_us"]) for line in broken) / 1000
     return [
         ("healthy, of four links", rate(healthy, 4), 0.8, 1),
         ("one black-holed, of three", rate(broken, 3), 0.8, 1.1),
