@@ -14,7 +14,7 @@ pub struct PathCounters {
     pub trimmed: u64,
     /// Reported as marked.
     pub marked: u64,
-    /// Lost since the last that was delivered.
+    /// Lost since the last that was delivered. The probes that try a dead path count too.
     pub lost_in_a_row: u64,
 }
 
@@ -45,6 +45,16 @@ impl PathTable {
             let index = usize::from((entropy + self.entropies - self.first) % self.entropies);
             self.used.resize(self.used.len().max(index + 1), PathCounters::default());
             count(&mut self.used[index]);
+        }
+    }
+
+    /// The path has delivered a probe. One that has carried no data still takes no room.
+    pub fn clear_run(&mut self, entropy: u16) {
+        if entropy < self.entropies {
+            let index = usize::from((entropy + self.entropies - self.first) % self.entropies);
+            if let Some(path) = self.used.get_mut(index) {
+                path.lost_in_a_row = 0;
+            }
         }
     }
 

@@ -137,6 +137,7 @@ impl InitiatorPdc {
             }
             self.probe_timer.on_answer();
             ccc.paths.on_probe_answered(probe.entropy());
+            ccc.counts.clear_run(probe.entropy());
         }
 
         self.replace_lost_acks(&report, ccc, cx);

@@ -126,6 +126,7 @@ impl SendQueue {
         if let Some(entropy) = ccc.paths.take_due_probe()
             && pdc.remote_id.is_some()
         {
+            ccc.count(entropy, |path| path.lost_in_a_row += 1);
             pdc.send_probe(ProbeId::of_path(entropy), ProbeKind::Path, cx);
         }
     }
