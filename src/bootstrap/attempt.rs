@@ -1,5 +1,6 @@
 //! One rank's attempt to join: its deadline, and what rank 0 and the others both do with TCP.
 
+use super::connect::connect;
 use super::local::{LocalRank, check_rank, failure};
 use crate::config::Config;
 use crate::{key, links};
@@ -69,7 +70,7 @@ impl<'a> Attempt<'a> {
         let (mut problem, timeout) =
             (failure("the name has no address"), CONNECT_TIMEOUT.min(self.config.startup_timeout));
         for address in addresses {
-            match TcpStream::connect_timeout(&address, timeout) {
+            match connect(address, timeout) {
                 // With nobody listening, the kernel now and then connects a socket to itself.
                 Ok(stream) if stream.local_addr().ok() == Some(address) => {}
                 Ok(stream) => {

@@ -3,6 +3,7 @@
 
 mod attempt;
 mod client;
+mod connect;
 mod frame;
 #[cfg(fuzzing)]
 mod fuzzing;
