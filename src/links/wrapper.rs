@@ -24,6 +24,12 @@ macro_rules! pass_through {
         fn want_trimmed(&mut self, wanted: bool) {
             self.link.want_trimmed(wanted);
         }
+        fn dropped(&self) -> u64 {
+            self.link.dropped()
+        }
+        fn close_on_fork(&mut self) {
+            self.link.close_on_fork();
+        }
         fn last_error(&self) -> Option<&std::io::Error> {
             self.link.last_error()
         }

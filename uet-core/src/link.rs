@@ -131,6 +131,14 @@ pub trait Link: Send {
     /// other datagrams may stop doing so. A driver wants them once it has seen any packet go missing.
     fn want_trimmed(&mut self, _wanted: bool) {}
 
+    /// How many datagrams have reached this host and been dropped, mostly for lack of room, if the link knows.
+    fn dropped(&self) -> u64 {
+        0
+    }
+
+    /// Only this process will use the link from now on, so a child that it forks must not keep its ports.
+    fn close_on_fork(&mut self) {}
+
     /// The system's latest reason for refusing a datagram, to explain a peer's silence.
     fn last_error(&self) -> Option<&io::Error>;
 
@@ -173,6 +181,14 @@ impl Link for Box<dyn Link> {
 
     fn want_trimmed(&mut self, wanted: bool) {
         (**self).want_trimmed(wanted);
+    }
+
+    fn dropped(&self) -> u64 {
+        (**self).dropped()
+    }
+
+    fn close_on_fork(&mut self) {
+        (**self).close_on_fork();
     }
 
     fn last_error(&self) -> Option<&io::Error> {

@@ -7,6 +7,8 @@
 compile_error!("uet-udp needs Linux");
 
 mod backlog;
+#[allow(unsafe_code, reason = "handlers that run at a fork")]
+mod fork;
 mod interface;
 mod pages;
 mod receive;
@@ -19,7 +21,8 @@ mod tests;
 mod trimmed;
 mod wait;
 
-pub use interface::{Interface, interfaces};
+pub use fork::{CloseOnFork, fork_count};
+pub use interface::{Interface, LocalAddress, all_interfaces, in_network, interfaces, is_link_local};
 pub use sys::{pin_thread, process_id};
 
 use receive::Receiver;
@@ -55,6 +58,8 @@ impl Default for Options {
 
 /// UET's datagrams over kernel sockets.
 pub struct UdpLink {
+    /// It comes first, and so is dropped before the sockets.
+    fork_registration: Option<fork::Registration>,
     address: Address,
     mtu: usize,
     receive_buffer: usize,
@@ -73,9 +78,15 @@ impl UdpLink {
 
     /// Binds to an address on each of up to eight planes, which share the source ports equally.
     pub fn bind_planes(ips: &[IpAddr], options: &Options) -> io::Result<Self> {
-        let ips: Vec<_> = ips.iter().map(IpAddr::to_canonical).collect();
-        let interfaces = ips.iter().map(|&ip| interface::owner_of(ip)).collect::<io::Result<Vec<_>>>()?;
-        let (address, listeners, sources) = sockets::bind_block(&ips, options)?;
+        Self::bind_scoped(&ips.iter().map(|&ip| ip.into()).collect::<Vec<_>>(), options)
+    }
+
+    /// The same, where a link-local address may have to say which interface is meant.
+    pub fn bind_scoped(planes: &[LocalAddress], options: &Options) -> io::Result<Self> {
+        let ips: Vec<_> = planes.iter().map(|plane| plane.ip()).collect();
+        let interfaces =
+            planes.iter().map(|&plane| interface::owner_of(plane)).collect::<io::Result<Vec<_>>>()?;
+        let (address, listeners, sources) = sockets::bind_block(&ips, &interfaces, options)?;
         let receive_buffer = listeners[0].recv_buffer_size()?;
         for (plane, interface) in interfaces.iter().enumerate() {
             tracing::info!(interface = interface.name, ip = %ips[plane], port = address.listening().port(), mtu = interface.mtu, receive_buffer, "UDP link is up");
@@ -87,8 +98,9 @@ impl UdpLink {
                 }
             }
         }
-        let open_raw = |plane| TrimmedSocket::open(address.destination(plane), options.dscp);
-        let trimmed = match (0..ips.len() as u16).map(open_raw).collect::<io::Result<Vec<_>>>() {
+        let open_raw =
+            |(plane, interface)| TrimmedSocket::open(address.destination(plane), interface, options.dscp);
+        let trimmed = match (0..).zip(&interfaces).map(open_raw).collect::<io::Result<Vec<_>>>() {
             Ok(sockets) => sockets,
             Err(error) => {
                 tracing::debug!(%error, "no raw socket: trimmed packets will count as lost");
@@ -98,6 +110,7 @@ impl UdpLink {
         let waiter = Arc::new(SocketWaiter::new(&listeners, trimmed.iter().map(TrimmedSocket::socket))?);
         let receiver = |(plane, socket)| Receiver::new(address.destination(plane), socket, options.offloads);
         Ok(Self {
+            fork_registration: None,
             address,
             mtu: interfaces.iter().map(|it| it.mtu).fold(65_535, usize::min),
             receive_buffer,
@@ -168,6 +181,17 @@ impl Link for UdpLink {
         for socket in &mut self.trimmed {
             socket.set_active(wanted);
         }
+    }
+
+    fn dropped(&self) -> u64 {
+        self.receivers.iter().filter_map(|receiver| sys::drops(&receiver.socket).ok()).map(u64::from).sum()
+    }
+
+    fn close_on_fork(&mut self) {
+        let listeners = self.receivers.iter().map(|receiver| &receiver.socket);
+        let raw = self.trimmed.iter().map(TrimmedSocket::socket);
+        let sockets = listeners.chain(raw).chain(&self.sender.sources.sockets).chain(&self.waiter.sockets);
+        self.fork_registration.get_or_insert_with(|| fork::Registration::new(sockets));
     }
 
     fn last_error(&self) -> Option<&io::Error> {

@@ -36,7 +36,7 @@ impl AdaptiveBatch {
 
 pub struct Receiver {
     destination: SocketAddr,
-    socket: Socket,
+    pub socket: Socket,
     buffer: Pages,
     pub gro: bool,
     batch: AdaptiveBatch,
@@ -45,7 +45,7 @@ pub struct Receiver {
 impl Receiver {
     pub fn new(destination: SocketAddr, socket: Socket, offload: bool) -> Self {
         let mut gro = offload;
-        if offload && let Err(error) = sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1) {
+        if offload && let Err(error) = sys::set_udp_option(&socket, libc::UDP_GRO, 1) {
             tracing::warn!(%error, "the kernel refused UDP receive offload: receiving without it, more slowly");
             gro = false;
         }

@@ -167,7 +167,7 @@ pub struct Sender {
 impl Sender {
     pub fn new(address: Address, sockets: Vec<Socket>, offload: bool) -> Self {
         // A kernel that does not know the option would ignore it in a send, and make one huge datagram.
-        let gso = offload && sys::set_option(&sockets[0], libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
+        let gso = offload && sys::set_udp_option(&sockets[0], libc::UDP_SEGMENT, 0).is_ok();
         let connections = vec![ConnectionCache::default(); sockets.len()];
         Self {
             address,

@@ -1,10 +1,12 @@
 //! Binding a listening port and the block of source ports above it.
 
+use crate::interface::{Interface, scoped};
 use crate::{Options, sys};
 use socket2::{Domain, Socket, Type};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Once;
 use uet_core::link::{Address, Flow};
 
 /// Linux's usual ephemeral ports, which no service expects to have.
@@ -14,7 +16,8 @@ const ATTEMPTS: u32 = 200;
 /// The link's address, a listening socket for each plane, and a socket for each entropy value.
 type Block = (Address, Vec<Socket>, Vec<Socket>);
 
-pub fn bind_block(ips: &[IpAddr], options: &Options) -> io::Result<Block> {
+/// `interfaces` has the owner of each address.
+pub fn bind_block(ips: &[IpAddr], interfaces: &[Interface], options: &Options) -> io::Result<Block> {
     if !(1..=4096).contains(&options.entropies) || options.port.checked_add(options.entropies).is_none() {
         return Err(io::Error::new(
             io::ErrorKind::InvalidInput,
@@ -24,7 +27,7 @@ pub fn bind_block(ips: &[IpAddr], options: &Options) -> io::Result<Block> {
     let choices = u64::from(EPHEMERAL_PORTS.end - EPHEMERAL_PORTS.start - options.entropies);
     for attempt in 0..ATTEMPTS {
         let random = EPHEMERAL_PORTS.start + (RandomState::new().hash_one(attempt) % choices) as u16;
-        match bind_at(ips, if options.port == 0 { random } else { options.port }, options) {
+        match bind_at(ips, interfaces, if options.port == 0 { random } else { options.port }, options) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && options.port == 0 => {}
             result => return result,
         }
@@ -35,13 +38,14 @@ pub fn bind_block(ips: &[IpAddr], options: &Options) -> io::Result<Block> {
     ))
 }
 
-fn bind_at(ips: &[IpAddr], port: u16, options: &Options) -> io::Result<Block> {
+fn bind_at(ips: &[IpAddr], interfaces: &[Interface], port: u16, options: &Options) -> io::Result<Block> {
     let address = block_address(ips, port, options.entropies).ok_or_else(|| {
         io::Error::new(io::ErrorKind::InvalidInput, "use 1 to 8 different addresses, of one IP version")
     })?;
     let listening = address.listening();
+    let interface = |entropy: u16| &interfaces[usize::from(entropy) % interfaces.len()];
     let listener = |plane| {
-        let socket = bind(address.destination(plane), options.receive_buffer)?;
+        let socket = bind(scoped(address.destination(plane), interface(plane)), options.receive_buffer)?;
         if listening.is_ipv4() {
             socket.set_recv_tos_v4(true)?;
         } else {
@@ -52,24 +56,26 @@ fn bind_at(ips: &[IpAddr], port: u16, options: &Options) -> io::Result<Block> {
     let listeners = (0..ips.len() as u16).map(listener).collect::<io::Result<_>>()?;
     let source = |entropy| {
         // Nothing reads a source socket, so its receive buffer is the smallest possible.
-        let socket = bind(address.source(entropy), 0)?;
+        let socket = bind(scoped(address.source(entropy), interface(entropy)), 0)?;
         socket.set_send_buffer_size(4 << 20)?;
-        // Never fragment, and never believe an ICMP message about the path's MTU: the endpoint probes for
-        // that itself (RFC 8899).
-        match listening {
-            SocketAddr::V4(_) => {
-                sys::set_option(&socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)
-            }
-            SocketAddr::V6(_) => sys::set_option(
-                &socket,
-                libc::IPPROTO_IPV6,
-                libc::IPV6_MTU_DISCOVER,
-                libc::IPV6_PMTUDISC_PROBE,
-            ),
-        }?;
+        if let Err(error) = forbid_fragments(&socket, listening) {
+            // gVisor refuses it. Fragments only make a loss cost more.
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| tracing::warn!(%error, "the kernel may fragment our datagrams"));
+        }
         Ok(socket)
     };
     Ok((address, listeners, (0..address.entropies()).map(source).collect::<io::Result<_>>()?))
+}
+
+/// Never fragment, and never believe an ICMP message about the path's MTU: the endpoint probes for that itself
+/// (RFC 8899).
+fn forbid_fragments(socket: &Socket, address: SocketAddr) -> io::Result<()> {
+    if address.is_ipv4() {
+        sys::set_option(socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)
+    } else {
+        sys::set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE)
+    }
 }
 
 /// The planes share the source ports equally.

@@ -21,6 +21,28 @@ pub fn set_option(socket: &Socket, level: i32, name: i32, value: i32) -> io::Res
         .map(drop)
 }
 
+/// Reads an option of `N` words.
+fn get_option<const N: usize>(socket: &Socket, level: i32, name: i32) -> io::Result<[u32; N]> {
+    let (mut value, mut len) = ([0; N], 4 * N as libc::socklen_t);
+    // SAFETY: the pointer and length describe `value`, and both outlive the call.
+    checked(unsafe {
+        libc::getsockopt(socket.as_raw_fd(), level, name, value.as_mut_ptr().cast(), &mut len)
+    })?;
+    Ok(value)
+}
+
+/// Sets an option of UDP and reads it back, since gVisor reports success for options that it ignores.
+pub fn set_udp_option(socket: &Socket, name: i32, value: i32) -> io::Result<()> {
+    set_option(socket, libc::SOL_UDP, name, value)?;
+    get_option::<1>(socket, libc::SOL_UDP, name).map(drop)
+}
+
+/// How many datagrams the kernel has dropped at the socket.
+pub fn drops(socket: &Socket) -> io::Result<u32> {
+    // `SK_MEMINFO_DROPS` is the ninth of the values.
+    get_option::<9>(socket, libc::SOL_SOCKET, libc::SO_MEMINFO).map(|values| values[8])
+}
+
 pub fn interface_mtu(socket: &Socket, name: &str) -> io::Result<usize> {
     // SAFETY: `ifreq` is plain data, for which zeros are valid.
     let mut request: libc::ifreq = unsafe { zeroed() };

@@ -1,6 +1,7 @@
 //! Trimmed packets keep their old UDP length, so the kernel drops them before any UDP socket. A raw
 //! socket, filtered down to them, sees them first.
 
+use crate::interface::{Interface, scoped};
 use crate::sys;
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 use std::io;
@@ -19,6 +20,8 @@ const UNUSED_V6: Ipv6Addr = Ipv6Addr::new(0xFF05, 0, 0, 0, 0, 0xDB8, 0, 1);
 
 pub struct TrimmedSocket {
     destination: SocketAddr,
+    /// The same address with its scope, and no port.
+    local: SocketAddr,
     socket: Socket,
     is_active: bool,
     buffer: Vec<u8>,
@@ -27,11 +30,12 @@ pub struct TrimmedSocket {
 }
 
 impl TrimmedSocket {
-    pub fn open(destination: SocketAddr, dscp: Dscp) -> io::Result<Self> {
+    pub fn open(destination: SocketAddr, interface: &Interface, dscp: Dscp) -> io::Result<Self> {
+        let local = scoped(SocketAddr::new(destination.ip(), 0), interface);
         let socket =
             Socket::new(Domain::for_address(destination), Type::RAW.nonblocking(), Some(Protocol::UDP))?;
         socket.attach_filter(&filter(destination, dscp))?;
-        socket.bind(&SocketAddr::new(destination.ip(), 0).into())?;
+        socket.bind(&local.into())?;
         socket.set_recv_buffer_size(1 << 20)?;
         if destination.is_ipv6() {
             socket.set_recv_tclass_v6(true)?;
@@ -41,20 +45,20 @@ impl TrimmedSocket {
         while sys::receive::<{ sys::BATCH }>(&socket, &mut buffer, |_| {})
             .is_ok_and(|count| count == sys::BATCH)
         {}
-        Ok(Self { destination, socket, is_active: true, buffer, skipped: 0, eager: 0 })
+        Ok(Self { destination, local, socket, is_active: true, buffer, skipped: 0, eager: 0 })
     }
 
     /// The kernel clones every UDP packet for a raw socket on its address before the filter sees it, which adds
     /// 8% to a small message's time. So an inactive socket is bound to a multicast address, which nothing is sent to.
     pub fn set_active(&mut self, is_active: bool) {
-        let ip = match self.destination {
-            _ if is_active => self.destination.ip(),
-            SocketAddr::V4(_) => UNUSED_V4.into(),
-            SocketAddr::V6(_) => UNUSED_V6.into(),
+        let address = match self.local {
+            _ if is_active => self.local,
+            SocketAddr::V4(_) => (UNUSED_V4, 0).into(),
+            SocketAddr::V6(_) => (UNUSED_V6, 0).into(),
         };
-        match self.socket.bind(&SocketAddr::new(ip, 0).into()) {
+        match self.socket.bind(&address.into()) {
             Ok(()) => self.is_active = is_active,
-            Err(error) => tracing::debug!(%error, %ip, "the raw socket cannot be bound"),
+            Err(error) => tracing::debug!(%error, %address, "the raw socket cannot be bound"),
         }
     }
 

@@ -14,7 +14,7 @@ const MAX_WAIT: Duration = Duration::from_secs(86_400);
 
 pub struct SocketWaiter {
     /// The listening sockets, then the raw ones.
-    sockets: Vec<Socket>,
+    pub sockets: Vec<Socket>,
     listeners: usize,
     /// The eventfd that `ring` writes to.
     wakeup: OwnedFd,

@@ -74,6 +74,14 @@ impl Host {
         Ok(Arc::new(Self { planes, links: Default::default() }))
     }
 
+    /// Whether a link has any of these UDP ports. Straight over IP there are none.
+    pub fn is_in_use(&self, ports: std::ops::RangeInclusive<u16>) -> bool {
+        !self.planes[0].interface.native
+            && lock(&self.links)
+                .iter()
+                .any(|it| ports.start() <= it.ports.end() && it.ports.start() <= ports.end())
+    }
+
     /// A link that listens on `port`, or with 0 on a free one, and sends from the `entropies` ports after it.
     pub fn link(self: &Arc<Self>, port: u16, entropies: u16) -> Result<EthernetLink, Error> {
         let mut links = lock(&self.links);
