@@ -16,9 +16,15 @@ pub struct PathCounters {
     pub marked: u64,
     /// Lost since the last that was delivered. The probes that try a dead path count too.
     pub lost_in_a_row: u64,
+    /// The smoothed round trip of its packets, or 0 until one has been timed.
+    pub rtt: Nanos,
 }
 
 impl PathCounters {
+    pub(crate) fn time(&mut self, rtt: Nanos) {
+        self.rtt = if self.rtt == 0 { rtt.max(1) } else { (7 * self.rtt + rtt).div_ceil(8) };
+    }
+
     pub(crate) fn lose(&mut self) {
         self.lost += 1;
         self.lost_in_a_row += 1;
@@ -78,6 +84,8 @@ pub struct PeerReport {
     pub window: u64,
     /// By entropy value, if [`Config::counts_paths`](crate::Config::counts_paths) is set.
     pub paths: Vec<PathCounters>,
+    /// The peer refuses our next message, because too many wait there for their receives.
+    pub is_full: bool,
 }
 
 macro_rules! counters {

@@ -200,6 +200,12 @@ impl Endpoint {
         }
     }
 
+    /// Whether a send on a PDC still has packets that have never been transmitted.
+    pub fn is_unsent(&self, op: OpId) -> bool {
+        let Some(&SendLocation { peer, serial, .. }) = self.cx.events.sends.get(&op) else { return false };
+        self.peers.find(peer).is_some_and(|peer| peer.sender.is_unsent(op, serial))
+    }
+
     /// Ends every operation that depends on `peer` with [`OpError::Removed`], and frees all its state. The
     /// peer is not told. Its messages that arrived whole and in order can still be received, until
     /// [`Endpoint::discard_messages_from`] drops them.

@@ -268,13 +268,17 @@ pub struct Completion {
 #[non_exhaustive]
 pub enum OpError {
     /// Nothing came from the peer for [`Config::peer_timeout`](crate::Config::peer_timeout).
-    #[error("the peer stopped answering: check that it is running and that UDP passes both ways")]
+    #[error(
+        "the peer stopped answering: check that it is running and that UDP passes both ways, or if it was only paused, raise UET_PEER_TIMEOUT"
+    )]
     PeerSilent(PeerId),
     /// The peer is heard, but acknowledged nothing for that long.
     #[error("the peer is alive but our data does not reach it: check the path MTU and the firewall")]
     Undeliverable(PeerId),
     /// The peer gave up the connection. The message may have been partly placed, so it is not resent.
-    #[error("the peer dropped the connection ({1}): it restarted, or took this process for dead")]
+    #[error(
+        "the peer dropped the connection ({1}): it restarted, or took this process for dead after a pause longer than UET_PEER_TIMEOUT"
+    )]
     Reset(PeerId, NackCode),
     /// The peer answered a send with an error.
     #[error("the peer refused the operation ({1}): {remedy}", remedy = remedy(*.1))]

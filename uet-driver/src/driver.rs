@@ -289,6 +289,11 @@ impl Driver {
         })
     }
 
+    /// Whether a send is still waiting, for credit or for its turn, to put its last packet on the link.
+    pub fn is_unsent(&self, id: OperationId) -> bool {
+        self.path.core.is_unsent(id.for_core())
+    }
+
     /// The oldest entry of the completion queue.
     pub fn poll_completion(&mut self) -> Option<Completion> {
         self.queue.completions.pop_front()

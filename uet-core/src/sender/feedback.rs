@@ -72,7 +72,11 @@ impl InitiatorPdc {
                 if (sent.transmissions == 1 || is_trigger) && is_recent {
                     let feedback = ccc.judge(age(sent), if is_trigger { 0 } else { since_report }, marked);
                     ccc.count(sent.entropy, |path| {
-                        (path.marked, path.lost_in_a_row) = (path.marked + u64::from(marked && is_trigger), 0)
+                        (path.marked, path.lost_in_a_row) =
+                            (path.marked + u64::from(marked && is_trigger), 0);
+                        if let (Some(age), PathFeedback::Timed { .. }) = (age(sent), feedback) {
+                            path.time(age);
+                        }
                     });
                     ccc.learn(sent.entropy, feedback, now);
                 }
@@ -115,7 +119,7 @@ impl InitiatorPdc {
         let (quiet_since, unanswered) = (self.probe_timer.quiet_since(), self.probe_timer.unanswered());
         if progressed {
             self.on_progress(now);
-            self.refusals = 0;
+            (self.refusals, self.is_refused) = (0, false);
         }
         let probe =
             Some(ProbeId(ack.probe_opaque)).filter(|probe| ack.p && probe.entropy() < cx.config.entropies);
@@ -264,6 +268,7 @@ impl InitiatorPdc {
             NackCode(0x04..=0x0B) | NackCode::EXP_NACK_NORMAL | NackCode::EXP_NACK_ERR => {
                 lose();
                 self.on_progress(now);
+                self.is_refused = nack.nack_code == NackCode::NO_SES_MSG_AVAIL;
                 if self.paused_until.is_none() {
                     self.paused_until = Some(now + (cx.tuning.refusal_pause << self.refusals.min(5)));
                     self.refusals = self.refusals.saturating_add(1);

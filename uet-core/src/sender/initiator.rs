@@ -50,6 +50,8 @@ pub(super) struct InitiatorPdc {
     /// The target has no room; try again then.
     pub paused_until: Option<Nanos>,
     pub refusals: u32,
+    /// The latest answer was that the target has no room for another message.
+    pub is_refused: bool,
     /// After a timeout one repair may go whatever congestion control says, since only its answer can move that.
     pub may_force: bool,
     /// The target holds a guaranteed response that we have, and has not been told so.
@@ -95,6 +97,7 @@ impl InitiatorPdc {
             credit,
             paused_until: None,
             refusals: 0,
+            is_refused: false,
             may_force: false,
             clear_owed: false,
             ack_requested: false,

@@ -140,6 +140,10 @@ impl Sender {
         }
     }
 
+    pub fn is_unsent(&self, op: OpId, serial: u32) -> bool {
+        self.queues.iter().any(|queue| queue.outbox.is_unsent(op, serial))
+    }
+
     /// Makes the peer answer, if nothing outstanding does already.
     pub fn keep_alive(&mut self, cx: &mut Context) {
         self.open(URGENT, cx).keep_alive(cx.now);
@@ -381,6 +385,7 @@ impl Sender {
             rtt: rtt.is_sampled().then(|| rtt.smoothed()),
             window: cwnd.window(),
             paths: counts.by_entropy(),
+            is_full: self.queues.iter().any(|queue| queue.pdc.as_ref().is_some_and(|pdc| pdc.is_refused)),
         }
     }
 

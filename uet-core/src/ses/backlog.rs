@@ -75,6 +75,10 @@ impl Backlog {
         true
     }
 
+    pub fn contains(&self, op: OpId, serial: u32) -> bool {
+        self.position(op, serial).is_some()
+    }
+
     fn position(&self, op: OpId, serial: u32) -> Option<usize> {
         let first = self.messages.front()?.serial;
         let is_at = |index: usize| self.messages.get(index).is_some_and(|it| it.op() == Some(op));

@@ -78,6 +78,11 @@ impl Outbox {
         self.has_unstarted() || self.unfinished().is_some()
     }
 
+    /// Whether some of this message's packets have not been cut yet.
+    pub fn is_unsent(&self, op: OpId, serial: u32) -> bool {
+        self.queued.contains(op, serial) || self.unfinished().is_some_and(|(it, _)| it.op() == Some(op))
+    }
+
     /// Whether anything here may need [`Outbox::take_cancellation`] or [`Outbox::movable_backlog`].
     #[inline]
     pub fn has_backlog_or_deferred(&self) -> bool {

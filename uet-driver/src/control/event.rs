@@ -41,7 +41,9 @@ impl Departure {
     pub fn explain(self) -> &'static str {
         match self {
             Self::Closed => "it has closed, restarted or removed this endpoint: connect to it again",
-            Self::Silent => "it stopped answering: check that it is running and that UDP passes both ways",
+            Self::Silent => {
+                "it stopped answering: check that it is running and that UDP passes both ways, or if it was only paused, raise UET_PEER_TIMEOUT"
+            }
             Self::Replaced => "another endpoint has its ports now, so it has gone: see its log for why",
             Self::Removed => "it was removed before the operation finished",
         }
