@@ -6,7 +6,7 @@ use crate::peers::{AddressTable, MAX_PEERS};
 use crate::port::{AnyLink, Port};
 use crate::probe::Probe;
 use crate::protection::{Opened, Protection};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, joining};
 use std::net::SocketAddr;
 use uet_core::wire::ReturnCode;
 use uet_core::{Arrival, Endpoint, Nanos, OpError, PeerId, Transmit};
@@ -103,6 +103,9 @@ impl Datapath {
                     }
                     (peer.silent_checks, arrival.elided) = (0, elided);
                     core.handle_packet(now, arrival, packet, &mut memory.for_core());
+                }
+                Opened::Rejected(_) if joining::open(&wrapping, datagram).is_some() => {
+                    _ = take_probe(datagram, true)
                 }
                 Opened::Rejected(Rejection::Replayed) => core.count_rejected(true),
                 Opened::Rejected(_) => match Domain::peek(datagram) {

@@ -19,11 +19,21 @@ pub(crate) enum ProbeKind {
     KeepAlive,
     /// The sender has closed, or does not know the receiver.
     Goodbye,
+    /// To a rank that does not answer. It is never encrypted, since a rank that has not joined has no key yet.
+    JoinQuery,
+    /// The answer of a rank that is alive and has not joined yet. It is not encrypted either.
+    NotJoined,
 }
 
-const KINDS: [ProbeKind; 7] = {
+impl ProbeKind {
+    pub fn is_about_joining(self) -> bool {
+        matches!(self, Self::JoinQuery | Self::NotJoined)
+    }
+}
+
+const KINDS: [ProbeKind; 9] = {
     use ProbeKind::*;
-    [Request, Echo, Answer, Connect, Accept, KeepAlive, Goodbye]
+    [Request, Echo, Answer, Connect, Accept, KeepAlive, Goodbye, JoinQuery, NotJoined]
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -57,6 +57,9 @@ impl Control {
         match (peer, probe.kind) {
             (Some(peer), _) if !is_from_its_address => self.on_translated(peer, received, path, events),
             _ if !is_from_its_address || !received.is_intact => path.core.count_foreign(),
+            (Some(peer), ProbeKind::NotJoined) => self.prober.on_not_joined(now, peer, probe),
+            // This rank has joined, and so answers the sender's other probes.
+            (Some(_), ProbeKind::JoinQuery) => {}
             (Some(id), ProbeKind::Answer | ProbeKind::Accept) => {
                 let Some(peer) = path.peers.get_mut(id) else { return };
                 if peer.state.is_compatible_with(probe.incarnation) {

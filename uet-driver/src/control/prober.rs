@@ -5,7 +5,7 @@ use super::search::Search;
 use super::sender::ProbeSender;
 use crate::datapath::Datapath;
 use crate::probe::{Probe, ProbeKind};
-use crate::{ErrorKind, OperationId, ProbePlan};
+use crate::{ErrorKind, OperationId, ProbePlan, joining};
 use std::collections::BTreeMap;
 use uet_core::{Nanos, PeerId};
 
@@ -96,6 +96,16 @@ impl Prober {
         self.next_due = self.next_due.min(Some(attempt.search.due));
     }
 
+    /// The peer is alive, so its silence so far does not count.
+    pub fn on_not_joined(&mut self, now: Nanos, peer: PeerId, reply: &Probe) {
+        if let Some(attempt) = self.attempts.get_mut(&OperationId::from_bits(reply.operation))
+            && attempt.peer == peer
+            && attempt.search.is_unanswered()
+        {
+            attempt.search.restart_timeout(now);
+        }
+    }
+
     /// Sends the rounds that are due, and ends the attempts that are over.
     pub fn on_timeout(
         &mut self,
@@ -151,6 +161,11 @@ impl Attempt {
                 base(if matches!(self.phase, Phase::Probing) { ProbeKind::Request } else { ProbeKind::Echo });
             for size in self.search.sizes() {
                 sender.send(&to, entropy, &Probe { size, ..probe }, size.into(), path);
+            }
+            if path.peers.peers_are_ranks && self.search.is_unanswered() {
+                let query =
+                    Probe { kind: ProbeKind::JoinQuery, size: entropy / to.entropies().max(1), ..probe };
+                joining::send(&mut *path.port.link, path.port.dscp, &to, entropy, &query);
             }
         }
         self.search.on_round_sent(now);

@@ -69,6 +69,11 @@ impl Search {
         self.timeout.is_some_and(|timeout| now.saturating_sub(self.started + self.paused) >= timeout)
     }
 
+    /// Whether it waits for a first answer, and has done so for long enough to send its rounds slowly.
+    pub fn is_unanswered(&self) -> bool {
+        self.report.longest_datagram == 0 && self.timeout.is_some() && self.interval == MAX_INTERVAL
+    }
+
     /// Whether there is nothing more to learn.
     pub fn is_complete(&self, now: Nanos) -> bool {
         let report = &self.report;
@@ -98,7 +103,7 @@ impl Search {
         self.due = now + self.interval;
     }
 
-    /// Starts the timeout again, for the step that follows the search.
+    /// Starts the timeout again.
     pub fn restart_timeout(&mut self, now: Nanos) {
         (self.started, self.paused) = (now, 0);
     }
