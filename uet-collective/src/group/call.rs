@@ -105,6 +105,8 @@ pub(super) struct RunningCall {
     pub number: u64,
     pub descriptor: Descriptor,
     pub run: Run,
+    /// It is a further engine's stripe of a call that the first engine has too.
+    pub is_further_stripe: bool,
     /// The bits of its tags above the label.
     tag_bits: u64,
     buffers: Buffers,
@@ -140,6 +142,7 @@ impl RunningCall {
             number: position.number,
             descriptor: call.descriptor,
             run: Run::new(schedule),
+            is_further_stripe: call.position.is_some(),
             tag_bits: call_tag(position.digest, Label(0)),
             buffers,
             scratch,
@@ -261,9 +264,14 @@ impl Adapter<'_> {
     }
 
     fn post(&mut self, operation: Operation, peer: PeerId, role: Role) {
-        if self.outcome.is_ok() {
-            let transfer = PostedTransfer { group: self.group.id, peer: Some(peer), role };
-            self.outcome = self.transfers.post(self.driver, self.now, operation, transfer).map(drop);
+        if self.outcome.is_err() {
+            return;
+        }
+        let transfer = PostedTransfer { group: self.group.id, peer: Some(peer), role };
+        match self.transfers.post(self.driver, self.now, operation, transfer) {
+            Ok(id) if role == Role::Detached => self.transfers.watch_unsent(self.request, id),
+            Ok(_) => {}
+            Err(error) => self.outcome = Err(error),
         }
     }
 }
@@ -284,7 +292,7 @@ impl Transport for Adapter<'_> {
             return false;
         }
         let operation = self.sending(to, label, Buffer::copy_of(span));
-        // A copy that cannot leave at once would be left to whoever makes progress after the call.
+        // A longer one needs credit, and so a round trip anyway.
         let is_detached =
             span.len <= unscheduled_bytes(self.driver.protocol().config()) && self.transfers.may_detach();
         if is_detached {

@@ -1,50 +1,93 @@
 //! The control channel: what ranks tell each other outside their calls. A message is JSON, and passes queued data.
 
 use super::history::{CallDigest, History};
+use super::records::Records;
+use super::roll_call::{Position, RollCallMessage};
+use super::state::Origin;
 use super::tags::{CONTROL_QUEUE, GroupId};
 use super::transfers::{PostedTransfer, Role, Transfers};
 use crate::{Descriptor, Kind};
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use std::collections::VecDeque;
 use uet_core::{DType, Matching, Nanos, PeerId, Span, Target};
 use uet_driver::{Completion, Driver, Error, ErrorKind, Operation};
 
 /// The context of the receive that waits for a control message. No transfer's key is 0.
 pub(super) const RECEIVE_CONTEXT: u64 = 0;
-const MAX_REASON_CHARS: usize = 600;
+/// Room for the longest set of ranks, and a sentence around it.
+const MAX_REASON_CHARS: usize = 4000;
 /// Room for a reason whose every character is escaped.
-const MAX_MESSAGE_BYTES: usize = 4096;
-/// Messages kept for subgroups that this rank has not made yet.
-const MAX_EARLY: usize = 4096;
-/// Groups whose end is remembered.
-const MAX_ENDED: usize = 1024;
+const MAX_MESSAGE_BYTES: usize = 6 * MAX_REASON_CHARS + 256;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum ControlMessage {
     /// The group has failed on the sender. `rank` is the one that its error was about.
-    Failed { reason: String, is_mismatch: bool, rank: Option<u32> },
-    /// The sender has left the group, after starting this many calls.
-    Left { calls: u64, last_call: Option<CallDigest> },
+    Failed {
+        reason: String,
+        kind: FailureKind,
+        rank: Option<u32>,
+    },
+    /// The sender has left the group, after starting this many calls. If it `is_sending`, its messages can still be
+    /// received, and it says so again when they no longer can.
+    Left {
+        calls: u64,
+        last_call: Option<CallDigest>,
+        is_sending: bool,
+    },
     /// One step of comparing histories. It also finds out whether the receiver is still there.
-    Compare(Option<CallDigest>),
+    Compare {
+        call: Option<CallDigest>,
+        origin: Option<Origin>,
+    },
+    RollCall(RollCallMessage),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum FailureKind {
+    Mismatch,
+    Timeout,
+    Other,
 }
 
 impl ControlMessage {
     pub fn failure(error: &Error) -> Self {
         Self::Failed {
             reason: error.to_string().chars().take(MAX_REASON_CHARS).collect(),
-            is_mismatch: error.kind() == ErrorKind::Mismatch,
+            kind: match error.kind() {
+                ErrorKind::Mismatch => FailureKind::Mismatch,
+                ErrorKind::Timeout => FailureKind::Timeout,
+                _ => FailureKind::Other,
+            },
             rank: error.rank(),
         }
     }
 
+    fn reason_len(&self) -> Option<usize> {
+        if let Self::Failed { reason, .. } = self { Some(reason.len()) } else { None }
+    }
+
     /// One of each kind, for the protocol's fingerprint.
-    pub fn samples() -> [Self; 3] {
+    pub fn samples() -> [Self; 4] {
         let mut history = History::new(1);
         history.push(Descriptor::new(Kind::Barrier, 0, DType::U8));
-        let left = Self::Left { calls: 1, last_call: history.latest() };
-        [Self::failure(&Error::invalid("").with_rank(1)), left, Self::Compare(None)]
+        [
+            Self::failure(&Error::invalid("").with_rank(1)),
+            Self::Left { calls: 1, last_call: history.latest(), is_sending: false },
+            Self::Compare { call: None, origin: None },
+            Self::RollCall(RollCallMessage::Here { round: 1, position: Position::default() }),
+        ]
+    }
+}
+
+impl FailureKind {
+    /// The error for a rank that hears of the failure from `reporter`.
+    pub fn error(self, reporter: PeerId, reason: &str) -> Error {
+        let kind = match self {
+            // It is the same on every rank, and the rank that noticed first has done nothing wrong.
+            Self::Timeout => return Error::new(ErrorKind::Timeout, reason),
+            Self::Mismatch => ErrorKind::Mismatch,
+            Self::Other => ErrorKind::Aborted,
+        };
+        Error::new(kind, format!("rank {} failed: {reason}", reporter.0))
     }
 }
 
@@ -61,34 +104,29 @@ pub(super) fn send(
     message: &ControlMessage,
 ) {
     let bytes = encode(group, message);
+    let role = if matches!(message, ControlMessage::RollCall(_)) { Role::RollCall } else { Role::Control };
     for peer in peers {
         let operation = Operation::send(Target::new(peer).index(CONTROL_QUEUE), None, &bytes[..]).urgent();
-        // It is refused only once the driver is closing, when the peer will notice by itself.
-        let _ = transfers.post(
-            driver,
-            now,
-            operation,
-            PostedTransfer { group, peer: Some(peer), role: Role::Control },
-        );
+        // It is refused if the driver is closing or lacks the peer's address. The peer will notice by itself.
+        let _ = transfers.post(driver, now, operation, PostedTransfer { group, peer: Some(peer), role });
     }
 }
 
 /// The receiving half, with what it must remember of groups that do not exist yet, or any more.
 pub(super) struct ControlChannel {
     buffer: Span,
-    early: VecDeque<(GroupId, PeerId, ControlMessage)>,
-    /// Groups that have failed or been left, with what to tell a rank that has not heard; and their order.
-    ended: FxHashMap<GroupId, ControlMessage>,
-    ended_order: VecDeque<GroupId>,
+    /// Messages for subgroups that this rank has not made yet.
+    early: Records<(PeerId, ControlMessage)>,
+    /// Groups that have failed or been left, with what to tell a rank that has not heard.
+    pub ended: Records<ControlMessage>,
 }
 
 impl ControlChannel {
     pub fn new(driver: &mut Driver, now: Nanos) -> Self {
         let channel = Self {
             buffer: driver.memory_mut().allocate(MAX_MESSAGE_BYTES as u64),
-            early: VecDeque::new(),
-            ended: FxHashMap::default(),
-            ended_order: VecDeque::new(),
+            early: Records::new(),
+            ended: Records::new(),
         };
         channel.post_receive(driver, now);
         channel
@@ -118,35 +156,17 @@ impl ControlChannel {
     }
 
     pub fn keep_early(&mut self, group: GroupId, from: PeerId, message: ControlMessage) {
-        if self.early.len() == MAX_EARLY {
-            self.early.pop_front();
-        }
-        self.early.push_back((group, from, message));
+        let reason = message.reason_len();
+        self.early.insert(group, (from, message), reason);
     }
 
     /// The messages that came for a group before it was made.
-    pub fn take_early(&mut self, group: GroupId) -> VecDeque<(GroupId, PeerId, ControlMessage)> {
-        let taken;
-        (taken, self.early) = self.early.drain(..).partition(|early| early.0 == group);
-        taken
+    pub fn take_early(&mut self, group: GroupId) -> Vec<(PeerId, ControlMessage)> {
+        self.early.take(group)
     }
 
     pub fn remember_end(&mut self, group: GroupId, last_message: ControlMessage) {
-        if self.ended_order.len() == MAX_ENDED
-            && let Some(oldest) = self.ended_order.pop_front()
-        {
-            self.ended.remove(&oldest);
-        }
-        self.ended_order.push_back(group);
-        self.ended.insert(group, last_message);
-    }
-
-    /// What this rank said last in a group that has ended.
-    pub fn last_message(&self, group: GroupId) -> Option<&ControlMessage> {
-        self.ended.get(&group)
-    }
-
-    pub fn ended_groups(&self) -> impl Iterator<Item = GroupId> {
-        self.ended_order.iter().copied()
+        let reason = last_message.reason_len();
+        self.ended.insert(group, last_message, reason);
     }
 }

@@ -138,7 +138,7 @@ mod tests {
     /// A new value means that this build refuses to join the ones before it. Make sure that this is meant.
     #[test]
     fn the_fingerprint_keeps_its_golden_value() {
-        assert_eq!(format!("{:016x}", protocol_fingerprint()), "249cbac507484eb7");
+        assert_eq!(format!("{:016x}", protocol_fingerprint()), "fbcf421d22950427");
     }
 
     #[test]

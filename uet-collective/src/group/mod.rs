@@ -1,21 +1,27 @@
 //! One rank's groups, as a state machine over a [`Driver`]: calls, messages, and what happens when ranks
 //! disagree, fail or leave. It has no thread, lock or clock.
 
+mod blame;
 mod call;
 mod control;
 mod fingerprint;
 mod history;
+mod rank_set;
+mod records;
 mod request;
+mod roll_call;
 mod state;
+mod supervisor;
 mod table;
 mod tags;
 mod transfers;
+mod waits;
 mod watchdog;
 
 pub use call::Call;
 pub use fingerprint::protocol_fingerprint;
 pub use request::{GroupCompletion, Outcome, UnfinishedRequest};
-pub use state::CallPosition;
+pub use state::{CallPosition, neighbours};
 pub use table::{MAX_REQUESTS, Message};
 pub use tags::GroupId;
 pub use transfers::RequestId;
@@ -27,37 +33,39 @@ use request::Work;
 use rustc_hash::{FxHashMap, FxHashSet};
 use state::{Departure, GroupState};
 use std::time::Duration;
+use supervisor::{Scope, Supervisor};
 use table::RequestTable;
 use transfers::{PostedTransfer, Role};
 use uet_core::link::Address;
 use uet_core::{Nanos, PeerId};
 use uet_driver::{Completion, Driver, Error, ErrorKind, ProbePlan, Result};
-use watchdog::Finding;
 
 /// The groups that one rank of a job is in. They have their driver to themselves, and every method must be
 /// given that same driver.
 ///
-/// Call [`Groups::poll`] after the driver has received and before it transmits, and at [`Groups::next_deadline`].
+/// Call [`Groups::poll`] after the driver has received, after it has transmitted, and at [`Groups::next_deadline`].
 /// A request that cannot be started is an error, and has no completion. Any other has exactly one.
 pub struct Groups {
     world: GroupId,
     groups: FxHashMap<GroupId, GroupState>,
     requests: RequestTable,
     control: ControlChannel,
-    timeout: Option<Nanos>,
-    next_watchdog: Nanos,
-    /// Messages for a group still arrive after it has ended. The watchdog runs until then to drop them.
-    late_messages_until: Option<Nanos>,
+    supervisor: Supervisor,
+    /// The driver has only some ranks' addresses.
+    lacks_addresses: bool,
 }
 
 impl Groups {
-    /// Makes the group of the whole job, given every rank's address in order. Rank `n` becomes the driver's peer `n`.
+    /// Makes the group of the whole job, given the ranks' addresses in order. Rank `n` becomes the driver's peer `n`.
     /// A request that takes longer than `timeout` fails. It sends nothing.
+    ///
+    /// This rank's own and its [`neighbours`]' addresses are enough for barriers, small AllReduces and messages
+    /// to those neighbours. The others can follow, by [`Groups::add_addresses`].
     pub fn join(
         driver: &mut Driver,
         now: Nanos,
         rank: u32,
-        ranks: &[Address],
+        ranks: &[impl Copy + Into<Option<Address>>],
         timeout: Option<Duration>,
     ) -> Result<Self> {
         if rank as usize >= ranks.len() || ranks.len() > MAX_RANKS as usize {
@@ -66,34 +74,66 @@ impl Groups {
                 "there is no rank {rank} of {size}: a job has 1 to {MAX_RANKS}, from 0"
             )));
         }
-        for (next, &address) in (0..).zip(ranks) {
-            driver.insert_peer(PeerId(next), address).map_err(|error| {
-                match ranks.iter().position(|&it| it == address) {
-                    Some(first) if first < next as usize => Error::new(
-                        ErrorKind::Rendezvous,
-                        format!("ranks {first} and {next} both have the address {address}: set UET_IFNAME"),
-                    ),
-                    _ => error,
-                }
-            })?;
-        }
         driver.memory_mut().set_reducer(crate::place);
         let world = GroupId::of_job(driver.protocol().config().job_id);
         let members = (0..ranks.len() as u32).map(PeerId).collect();
-        Ok(Self {
+        let mut groups = Self {
             world,
             groups: [(world, GroupState::new(world, rank, members))].into_iter().collect(),
-            requests: RequestTable::default(),
+            requests: RequestTable::new(ranks.len()),
             control: ControlChannel::new(driver, now),
-            timeout: timeout.and_then(|timeout| timeout.as_nanos().try_into().ok()),
-            late_messages_until: None,
-            next_watchdog: 0,
-        })
+            supervisor: Supervisor::default(),
+            lacks_addresses: true,
+        };
+        groups.set_timeout(timeout);
+        groups.add_addresses(driver, ranks)?;
+        Ok(groups)
     }
 
-    /// Changes the timeout of all requests, running ones too.
+    /// Takes the addresses that [`Groups::join`] lacked, from a list of all ranks'.
+    pub fn add_addresses(
+        &mut self,
+        driver: &mut Driver,
+        ranks: &[impl Copy + Into<Option<Address>>],
+    ) -> Result<()> {
+        for (next, address) in (0..).zip(ranks) {
+            let Some(address) = (*address).into().filter(|_| driver.peer_address(PeerId(next)).is_none())
+            else {
+                continue;
+            };
+            driver.insert_peer(PeerId(next), address).map_err(|error| {
+                match (0..).zip(ranks).find(|&(other, &it)| other != next && it.into() == Some(address)) {
+                    Some((other, _)) => Error::new(
+                        ErrorKind::Rendezvous,
+                        format!("ranks {other} and {next} both have the address {address}: set UET_IFNAME"),
+                    ),
+                    None => error,
+                }
+            })?;
+        }
+        self.lacks_addresses = ranks.iter().any(|&address| address.into().is_none());
+        self.supervisor.can_call_roll = !self.lacks_addresses;
+        Ok(())
+    }
+
+    /// Changes the timeout of all requests, running ones too. Time in which the owner did not poll although a
+    /// deadline had passed does not count, so a job that is suspended as a whole goes on when it wakes.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
-        self.timeout = timeout.and_then(|timeout| timeout.as_nanos().try_into().ok());
+        self.supervisor.watchdog.timeout = timeout.and_then(|timeout| timeout.as_nanos().try_into().ok());
+    }
+
+    /// Gives one request a timeout of its own, which counts from its start.
+    pub fn set_request_timeout(&mut self, request: RequestId, timeout: Duration) {
+        if let Some(request) = self.requests.running.get_mut(request) {
+            request.timeout = Some(timeout.as_nanos().try_into().unwrap_or(Nanos::MAX));
+            self.supervisor.watchdog.next_run = 0;
+        }
+    }
+
+    /// Logs a warning that names the ranks at fault once a call has taken this long, and again each time that its
+    /// wait has doubled.
+    pub fn set_stall_warning(&mut self, after: Duration) {
+        self.supervisor.watchdog.warning = after.as_nanos().try_into().ok();
     }
 
     /// The group of the whole job.
@@ -112,7 +152,7 @@ impl Groups {
         let group = self.groups.get_mut(&parent).ok_or_else(unknown_group)?.subgroup(ranks)?;
         let id = group.id;
         self.groups.insert(id, group);
-        for (_, from, message) in self.control.take_early(id) {
+        for (from, message) in self.control.take_early(id) {
             self.on_control(driver, now, id, from, message);
         }
         Ok(id)
@@ -128,6 +168,10 @@ impl Groups {
         context: u64,
     ) -> Result<RequestId> {
         let state = usable(&mut self.groups, group)?;
+        if let Some(error) = state.vanished.take() {
+            self.fail(driver, now, group, &error);
+            return Err(error);
+        }
         if let Err(error) = self.requests.check_room().and_then(|()| call.check(state)) {
             if call.position.is_none() {
                 state.refuse_call();
@@ -218,7 +262,7 @@ impl Groups {
             driver,
             now,
             group,
-            state.others(),
+            state.listeners(),
             &ControlMessage::failure(error),
         );
         self.fail_locally(driver, now, group, error);
@@ -231,39 +275,53 @@ impl Groups {
         }
     }
 
+    /// The first half of leaving a group: ends all its requests but the sends. Returns whether there are any, in
+    /// which case the other ranks are told that only those will come. Follow it with [`Groups::leave`].
+    pub fn leave_after_sends(&mut self, driver: &mut Driver, now: Nanos, group: GroupId) -> bool {
+        self.close_requests(driver, now, group, |work| !matches!(work, Work::Send { .. }));
+        let is_sending = self.has_requests(group);
+        if is_sending {
+            self.announce_departure(driver, now, group, true);
+        }
+        is_sending
+    }
+
     /// Ends this rank's part in a group, and tells the ranks that could be waiting for it.
     pub fn leave(&mut self, driver: &mut Driver, now: Nanos, group: GroupId) {
-        for id in self.requests.of_group(group) {
-            let error = Error::new(ErrorKind::Closed, "the group was closed before the operation finished");
-            self.fail_request(driver, now, id, &error);
+        self.close_requests(driver, now, group, |_| true);
+        if let Some(message) = self.announce_departure(driver, now, group, false) {
+            self.on_group_end(now, group, message);
+        } else if self.requests.transfers.has_detached() {
+            self.requests
+                .transfers
+                .cancel_where(driver, now, |it| it.group == group && it.role == Role::Detached);
         }
-        let Some(state) = self.groups.remove(&group) else { return };
-        let transfers = &mut self.requests.transfers;
-        if state.failure.is_some() {
-            return transfers.cancel_where(driver, now, |it| it.group == group && it.role == Role::Detached);
+        self.groups.remove(&group);
+    }
+
+    /// [`Groups::leave`] for every group.
+    pub fn leave_all(&mut self, driver: &mut Driver, now: Nanos) {
+        for group in self.groups.keys().copied().collect::<Vec<_>>() {
+            self.leave(driver, now, group);
         }
-        let mut told: FxHashSet<_> = state.monitored().into_iter().collect();
-        if told.len() + state.departed.len() + 1 < state.members.len() {
-            told.extend(driver.protocol().peer_ids());
-        }
-        let message = ControlMessage::Left { calls: state.calls(), last_call: state.history.latest() };
-        control::send(
-            transfers,
-            driver,
-            now,
-            group,
-            state.others().filter(|peer| told.contains(peer)),
-            &message,
-        );
-        self.on_group_end(driver, now, group, message);
+    }
+
+    /// Whether a request of the group is under way.
+    pub fn has_requests(&self, group: GroupId) -> bool {
+        self.requests.running.values().any(|request| request.group == group)
     }
 
     /// Takes the driver's completions, moves the calls on, and looks over the requests when that is due.
     /// Returns whether the driver had any.
     pub fn poll(&mut self, driver: &mut Driver, now: Nanos) -> bool {
+        let was_due = self.is_due(now);
+        if was_due {
+            self.supervise(driver, now, Supervisor::discount_pause);
+        }
         let any = self.take_completions(driver, now);
-        if self.next_deadline().is_some_and(|deadline| deadline <= now) {
-            self.run_watchdog(driver, now);
+        if was_due || self.is_due(now) {
+            self.discard_orphans(driver, now);
+            self.supervise(driver, now, Supervisor::run);
             self.take_completions(driver, now);
         }
         any
@@ -271,8 +329,14 @@ impl Groups {
 
     /// When to call [`Groups::poll`] even if nothing happens.
     pub fn next_deadline(&self) -> Option<Nanos> {
-        let expects_late_messages = self.late_messages_until.is_some_and(|until| self.next_watchdog <= until);
-        (!self.requests.running.is_empty() || expects_late_messages).then_some(self.next_watchdog)
+        self.supervisor.next_deadline(!self.requests.running.is_empty())
+    }
+
+    /// How long calls have waited for each rank of the whole job, and for how long they have been waiting now.
+    pub fn waits(&self, now: Nanos) -> (&[Nanos], Nanos) {
+        let calls = self.requests.running.values().filter(|request| request.call_number().is_some());
+        let oldest = calls.map(|request| request.started).min();
+        (self.requests.waits.totals(), oldest.map_or(0, |started| self.requests.waits.current(started, now)))
     }
 
     /// The next request that has ended.
@@ -290,13 +354,49 @@ impl Groups {
         self.requests.transfers.has_detached()
     }
 
+    fn is_due(&self, now: Nanos) -> bool {
+        self.next_deadline().is_some_and(|deadline| deadline <= now)
+    }
+
+    fn close_requests(&mut self, driver: &mut Driver, now: Nanos, group: GroupId, chosen: fn(&Work) -> bool) {
+        for id in self.requests.of_group(group) {
+            if self.requests.running.get(id).is_some_and(|request| chosen(&request.work)) {
+                let error =
+                    Error::new(ErrorKind::Closed, "the group was closed before the operation finished");
+                self.fail_request(driver, now, id, &error);
+            }
+        }
+    }
+
+    /// Returns the message, unless the group has failed or is unknown.
+    fn announce_departure(
+        &mut self,
+        driver: &mut Driver,
+        now: Nanos,
+        group: GroupId,
+        is_sending: bool,
+    ) -> Option<ControlMessage> {
+        let state = self.groups.get(&group).filter(|state| state.failure.is_none())?;
+        let mut told: FxHashSet<_> = state.monitored().into_iter().collect();
+        if told.len() + state.departed.len() + 1 < state.members.len() {
+            told.extend(driver.protocol().peer_ids());
+        }
+        // A rank that only has sends left must hear that they are in vain.
+        let is_told = |peer: &PeerId| told.contains(peer) || state.departed.contains_key(peer);
+        let message =
+            ControlMessage::Left { calls: state.calls(), last_call: state.history.latest(), is_sending };
+        let peers = state.listeners().filter(is_told);
+        control::send(&mut self.requests.transfers, driver, now, group, peers, &message);
+        Some(message)
+    }
+
     /// A new request may depend on ranks that have left. Only it is looked over, so the others cost nothing.
     fn on_started(&mut self, driver: &mut Driver, now: Nanos, id: RequestId) -> RequestId {
         let group = self.requests.running.get(id).and_then(|request| self.groups.get(&request.group));
         if group.is_some_and(|group| !group.departed.is_empty()) {
             // What those ranks sent before they left comes first.
             self.take_completions(driver, now);
-            self.watch(driver, now, id);
+            self.supervise(driver, now, |supervisor, scope| _ = supervisor.watch(scope, id));
         }
         id
     }
@@ -317,6 +417,7 @@ impl Groups {
                 self.on_transfer(driver, now, transfer, completion);
             }
         }
+        self.requests.end_finishing(driver, now);
         any
     }
 
@@ -334,8 +435,19 @@ impl Groups {
         };
         let Err(error) = result else { return };
         let Some(id) = transfer.role.request() else {
-            if transfer.peer.is_some_and(|peer| !group.departed.contains_key(&peer)) {
-                self.fail(driver, now, transfer.group, &error);
+            if transfer.role == Role::RollCall
+                || transfer.peer.is_none_or(|peer| group.departed.contains_key(&peer))
+            {
+                return;
+            }
+            let is_in_call = self.requests.position(group.id, 0).oldest_running.is_some();
+            match self.groups.get_mut(&transfer.group) {
+                Some(group)
+                    if transfer.role == Role::Detached && error.kind() == ErrorKind::Peer && !is_in_call =>
+                {
+                    group.vanished = Some(error);
+                }
+                _ => self.fail(driver, now, transfer.group, &error),
             }
             return;
         };
@@ -360,105 +472,108 @@ impl Groups {
         from: PeerId,
         message: ControlMessage,
     ) {
-        let is_question = matches!(message, ControlMessage::Compare(_));
-        if let Some(last_message) = self.control.last_message(id) {
-            if is_question {
-                control::send(&mut self.requests.transfers, driver, now, id, [from], last_message);
-            }
-            return self.discard_orphans(driver, now);
-        }
-        let Some(group) = self.groups.get_mut(&id) else {
-            // A question will be asked again.
-            if !is_question {
-                self.control.keep_early(id, from, message);
-            }
-            return;
+        let Some(group) = self.groups.get_mut(&id).filter(|group| group.failure.is_none()) else {
+            return self.on_control_without_group(driver, now, id, from, message);
         };
-        if group.rank_of(from).is_none() {
-            return;
-        }
+        let Some(rank) = group.rank_of(from) else { return };
         let compared = match message {
-            ControlMessage::Failed { reason, is_mismatch, rank } => {
-                let kind = if is_mismatch { ErrorKind::Mismatch } else { ErrorKind::Aborted };
-                let rank = rank.filter(|&rank| rank != group.own_id().0).unwrap_or(from.0);
-                let error = Error::new(kind, format!("rank {} failed: {reason}", from.0)).with_rank(rank);
+            ControlMessage::Failed { reason, kind, rank } => {
+                let rank = rank.filter(|&rank| {
+                    rank != group.own_id().0 || matches!(kind, control::FailureKind::Timeout)
+                });
+                let error = kind.error(from, &reason).with_rank(rank.unwrap_or(from.0));
+                // The sender may have been able to tell only its neighbours.
+                if self.lacks_addresses {
+                    return self.fail(driver, now, id, &error);
+                }
                 return self.fail_locally(driver, now, id, &error);
             }
-            ControlMessage::Left { calls, last_call } => {
+            ControlMessage::Left { calls, last_call, is_sending } => {
                 // It has left, so there is nothing more to ask it.
                 let compared =
                     last_call.as_ref().map_or(Ok(None), |last| group.compare(from, last).map(|_| None));
-                group.departed.insert(from, Departure { calls, last_call, at: now });
-                let is_for_it = |it: &PostedTransfer| {
-                    it.group == id && it.peer == Some(from) && it.role.request().is_none()
-                };
-                self.requests.transfers.cancel_where(driver, now, is_for_it);
-                self.next_watchdog = 0;
+                // Its two messages may come in either order.
+                let departure =
+                    group.departed.entry(from).or_insert(Departure { calls, last_call, at: now, is_sending });
+                departure.is_sending &= is_sending;
+                if self.requests.transfers.has_detached() {
+                    let is_for_it = |it: &PostedTransfer| {
+                        it.group == id && it.peer == Some(from) && it.role == Role::Detached
+                    };
+                    self.requests.transfers.cancel_where(driver, now, is_for_it);
+                }
+                self.supervisor.watchdog.next_run = 0;
                 compared
             }
-            ControlMessage::Compare(Some(theirs)) => group.compare(from, &theirs),
-            ControlMessage::Compare(None) => Ok(None),
+            ControlMessage::Compare { call: Some(theirs), .. } => group.compare(from, &theirs),
+            ControlMessage::Compare { call: None, .. } => Ok(None),
+            ControlMessage::RollCall(message) => {
+                return self
+                    .supervise(driver, now, |it, scope| it.on_roll_call(scope, id, rank as usize, message));
+            }
         };
         match compared {
             Ok(None) => {}
-            Ok(next) => control::send(
-                &mut self.requests.transfers,
-                driver,
-                now,
-                id,
-                [from],
-                &ControlMessage::Compare(next),
-            ),
+            Ok(call) => {
+                let question = ControlMessage::Compare { call, origin: group.origin };
+                control::send(&mut self.requests.transfers, driver, now, id, [from], &question);
+            }
             Err(error) => self.fail(driver, now, id, &error),
         }
     }
 
-    fn run_watchdog(&mut self, driver: &mut Driver, now: Nanos) {
-        self.next_watchdog =
-            now + self.timeout.map_or(watchdog::INTERVAL, |it| (it / 4).clamp(1, watchdog::INTERVAL));
-        self.discard_orphans(driver, now);
-        let (mut awaited, mut asked) = (None, FxHashSet::default());
-        // Nothing is allocated while all is well.
-        let is_troubled = |request: &request::Request| {
-            !matches!(
-                watchdog::inspect(request, &self.groups[&request.group], self.timeout, now),
-                Finding::Fine
-            )
+    /// Takes a message about a group that has ended here, or has not been made yet.
+    fn on_control_without_group(
+        &mut self,
+        driver: &mut Driver,
+        now: Nanos,
+        id: GroupId,
+        from: PeerId,
+        message: ControlMessage,
+    ) {
+        let last_message = self.control.ended.latest(id).cloned();
+        if last_message.is_some() {
+            self.expect_late_messages(now);
+        }
+        let answer = match (message, last_message) {
+            (
+                ControlMessage::Compare { .. } | ControlMessage::RollCall(_),
+                failure @ Some(ControlMessage::Failed { .. }),
+            ) => failure,
+            (ControlMessage::RollCall(question), last_message) => {
+                let calls =
+                    if let Some(ControlMessage::Left { calls, .. }) = last_message { calls } else { 0 };
+                question
+                    .answer_without_group(|| self.requests.position(id, calls))
+                    .map(ControlMessage::RollCall)
+            }
+            (ControlMessage::Compare { origin, .. }, None) => {
+                // If it has been made, it ended so long ago that it is forgotten. Otherwise the question will come again.
+                let is_made = origin
+                    .is_some_and(|it| self.groups.get(&it.parent).is_some_and(|parent| parent.has_made(it)));
+                is_made.then_some(ControlMessage::Left { calls: 0, last_call: None, is_sending: false })
+            }
+            (ControlMessage::Compare { .. }, last_message) => last_message,
+            (message, None) => return self.control.keep_early(id, from, message),
+            (_, Some(_)) => None,
         };
-        let troubled: Vec<_> =
-            self.requests.running.iter().filter(|(_, it)| is_troubled(it)).map(|(id, _)| id).collect();
-        for id in troubled {
-            let Some(finding) = self.watch(driver, now, id) else { continue };
-            let mut peers = awaited
-                .get_or_insert_with(|| self.requests.transfers.awaited())
-                .remove(&id)
-                .unwrap_or_default();
-            if let (Finding::TimedOut, Some(timeout)) = (finding, self.timeout) {
-                self.fail_request(driver, now, id, &watchdog::timeout_error(&peers, timeout));
-                continue;
-            }
-            let request = &mut self.requests.running[id];
-            let group = &self.groups[&request.group];
-            request.next_comparison = now + watchdog::STALL_THRESHOLD;
-            if matches!(request.work, Work::Recv { from: None, .. }) {
-                peers = group.possible_senders();
-            }
-            peers.retain(|&peer| asked.insert((group.id, peer)));
-            let question = ControlMessage::Compare(group.history.latest());
-            control::send(&mut self.requests.transfers, driver, now, group.id, peers, &question);
+        if let Some(answer) = answer {
+            control::send(&mut self.requests.transfers, driver, now, id, [from], &answer);
         }
     }
 
-    /// Ends a request that cannot go on. Returns the finding if it has stalled or timed out.
-    fn watch(&mut self, driver: &mut Driver, now: Nanos, id: RequestId) -> Option<Finding> {
-        let request = self.requests.running.get(id)?;
-        match watchdog::inspect(request, &self.groups[&request.group], self.timeout, now) {
-            Finding::Fine => {}
-            Finding::Over => self.requests.stop(driver, now, id, Ok(Outcome::Done)),
-            Finding::Fails(error) => self.fail_request(driver, now, id, &error),
-            finding @ (Finding::TimedOut | Finding::Stalled) => return Some(finding),
+    /// Lets the supervisor work, and ends the requests that it has given a verdict on.
+    fn supervise(&mut self, driver: &mut Driver, now: Nanos, work: impl FnOnce(&mut Supervisor, &mut Scope)) {
+        work(
+            &mut self.supervisor,
+            &mut Scope { groups: &mut self.groups, requests: &mut self.requests, driver, now },
+        );
+        for (id, verdict) in std::mem::take(&mut self.supervisor.verdicts) {
+            match verdict {
+                Ok(outcome) => self.requests.stop(driver, now, id, Ok(outcome)),
+                Err(error) => self.fail_request(driver, now, id, &error),
+            }
         }
-        None
     }
 
     fn fail_request(&mut self, driver: &mut Driver, now: Nanos, id: RequestId, error: &Error) {
@@ -475,29 +590,33 @@ impl Groups {
         let Some(state) = self.groups.get_mut(&group).filter(|state| state.failure.is_none()) else { return };
         state.failure = Some(error.clone());
         self.requests.stop_group(driver, now, group, error);
-        self.on_group_end(driver, now, group, ControlMessage::failure(error));
+        self.on_group_end(now, group, ControlMessage::failure(error));
         tracing::debug!(%error, "the group has failed");
     }
 
     /// `last_message` is the answer to any rank that asks about the group from now on.
-    fn on_group_end(
-        &mut self,
-        driver: &mut Driver,
-        now: Nanos,
-        group: GroupId,
-        last_message: ControlMessage,
-    ) {
+    fn on_group_end(&mut self, now: Nanos, group: GroupId, last_message: ControlMessage) {
         self.control.remember_end(group, last_message);
-        self.late_messages_until = Some(now + watchdog::STALL_THRESHOLD);
-        self.discard_orphans(driver, now);
+        self.expect_late_messages(now);
+    }
+
+    fn expect_late_messages(&mut self, now: Nanos) {
+        self.supervisor.watchdog.needed_until = Some(now + watchdog::STALL_THRESHOLD);
     }
 
     /// Drops the messages of groups that have ended, which nobody will receive. All groups share their room.
     fn discard_orphans(&mut self, driver: &mut Driver, now: Nanos) {
-        if self.control.ended_groups().next().is_none() || driver.protocol().unexpected().next().is_none() {
+        if self.control.ended.is_empty() {
             return;
         }
-        let mut channels: FxHashSet<_> = self.control.ended_groups().map(GroupId::channel).collect();
+        let waiting = driver.protocol().unexpected().filter(|message| message.tag.is_some());
+        let mut channels: FxHashSet<_> = waiting
+            .map(|message| message.initiator)
+            .filter(|&channel| self.control.ended.has_channel(channel))
+            .collect();
+        if channels.is_empty() {
+            return;
+        }
         for group in self.groups.values().filter(|group| group.failure.is_none()) {
             channels.remove(&group.id.channel());
         }

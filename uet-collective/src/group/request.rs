@@ -58,7 +58,10 @@ pub(super) struct Request {
     pub work: Work,
     pub group: GroupId,
     pub context: u64,
+    /// Moved on by the time for which this process has been stopped since.
     pub started: Nanos,
+    /// In place of the groups'.
+    pub timeout: Option<Nanos>,
     pub next_comparison: Nanos,
     /// When and how it fails, unless a better reason comes first.
     pub deferred_error: Option<(Nanos, Error)>,
@@ -66,7 +69,12 @@ pub(super) struct Request {
 
 impl Request {
     pub fn new(work: Work, group: GroupId, context: u64, now: Nanos) -> Self {
-        Self { work, group, context, started: now, next_comparison: 0, deferred_error: None }
+        Self { work, group, context, started: now, timeout: None, next_comparison: 0, deferred_error: None }
+    }
+
+    /// Its number, if it is a call.
+    pub fn call_number(&self) -> Option<u64> {
+        if let Work::Call(call) = &self.work { Some(call.number) } else { None }
     }
 
     pub fn describe(&self) -> String {

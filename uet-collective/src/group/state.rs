@@ -1,9 +1,12 @@
 //! What a rank knows of one group: its members, its calls so far, and who has left.
 
 use super::history::{CallDigest, Comparison, History};
+use super::roll_call::RollCall;
 use super::tags::GroupId;
+use super::transfers::RequestId;
 use crate::{Descriptor, Kind};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use uet_core::{DType, Nanos, PeerId};
 use uet_driver::{Error, ErrorKind, Result};
 
@@ -23,10 +26,21 @@ pub(super) struct Departure {
     pub calls: u64,
     pub last_call: Option<CallDigest>,
     pub at: Nanos,
+    /// Messages that it had posted can still be received.
+    pub is_sending: bool,
+}
+
+/// How a subgroup was made. From it a rank can tell a group that it has forgotten from one that it has yet to make.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Origin {
+    pub parent: GroupId,
+    ranks: u64,
+    serial: u64,
 }
 
 pub(super) struct GroupState {
     pub id: GroupId,
+    pub origin: Option<Origin>,
     pub rank: u32,
     /// By rank. A peer's id is its rank in the whole job, by which errors name it.
     pub members: Vec<PeerId>,
@@ -38,6 +52,12 @@ pub(super) struct GroupState {
     /// After a failure the ranks are out of step, so every later call fails with it.
     pub failure: Option<Error>,
     pub departed: FxHashMap<PeerId, Departure>,
+    /// A rank has vanished without acknowledging the last messages of a call. It may simply have exited, so only
+    /// the next call fails.
+    pub vanished: Option<Error>,
+    pub roll_call: RollCall,
+    /// The request that the latest warning was about, and when the next may follow while that request lasts.
+    pub warned: Option<(RequestId, Nanos)>,
     /// How many subgroups have been made of each list of ranks.
     subgroups: FxHashMap<u64, u64>,
 }
@@ -46,6 +66,7 @@ impl GroupState {
     pub fn new(id: GroupId, rank: u32, members: Vec<PeerId>) -> Self {
         Self {
             id,
+            origin: None,
             rank,
             renumbered: members.iter().copied().zip(0..).filter(|(peer, rank)| peer.0 != *rank).collect(),
             members,
@@ -53,6 +74,9 @@ impl GroupState {
             latest: None,
             failure: None,
             departed: FxHashMap::default(),
+            vanished: None,
+            roll_call: RollCall::default(),
+            warned: None,
             subgroups: FxHashMap::default(),
         }
     }
@@ -69,7 +93,17 @@ impl GroupState {
         };
         let digest = self.id.digest_of_ranks(ranks);
         let serial = self.subgroups.entry(digest).and_modify(|count| *count += 1).or_default();
-        Ok(Self::new(GroupId::of_subgroup(digest, *serial), rank as u32, members))
+        let origin = Some(Origin { parent: self.id, ranks: digest, serial: *serial });
+        Ok(Self { origin, ..Self::new(GroupId::of_subgroup(digest, *serial), rank as u32, members) })
+    }
+
+    pub fn has_made(&self, subgroup: Origin) -> bool {
+        self.subgroups.get(&subgroup.ranks).is_some_and(|&latest| subgroup.serial <= latest)
+    }
+
+    /// Whether no more messages can come from a rank.
+    pub fn is_gone(&self, peer: PeerId) -> bool {
+        self.departed.get(&peer).is_some_and(|departure| !departure.is_sending)
     }
 
     pub fn size(&self) -> u32 {
@@ -120,21 +154,17 @@ impl GroupState {
         self.members.iter().copied().filter(|&peer| self.is_other(peer))
     }
 
+    /// The other ranks that may still have a request under way.
+    pub fn listeners(&self) -> impl Iterator<Item = PeerId> {
+        self.members.iter().copied().filter(|&peer| peer != self.own_id() && !self.is_gone(peer))
+    }
+
     fn is_other(&self, peer: PeerId) -> bool {
         peer != self.own_id() && !self.departed.contains_key(&peer)
     }
 
-    /// The ranks that a barrier pairs this one with, and the two beside it in a ring.
     pub fn neighbours(&self) -> Vec<PeerId> {
-        let (rank, size) = (self.rank, self.size());
-        let ranks = (0..=size.ilog2())
-            .map(|bit| rank ^ 1 << bit)
-            .chain([(rank + 1) % size, (rank + size - 1) % size]);
-        let mut peers: Vec<_> =
-            ranks.filter(|&it| it != rank).filter_map(|it| self.members.get(it as usize).copied()).collect();
-        peers.sort_by_key(|peer| peer.0);
-        peers.dedup();
-        peers
+        neighbours(self.rank, self.size()).into_iter().map(|rank| self.members[rank as usize]).collect()
     }
 
     /// The ranks that are sure to hear when this one leaves, and that it watches while it waits for any rank.
@@ -194,6 +224,16 @@ impl GroupState {
         }
         Ok(is_over)
     }
+}
+
+/// The ranks that a barrier pairs `rank` with, and the two beside it in a ring, in order.
+pub fn neighbours(rank: u32, size: u32) -> Vec<u32> {
+    let partners = (0..=size.ilog2()).map(|bit| rank ^ 1 << bit);
+    let mut ranks: Vec<_> = partners.chain([(rank + 1) % size, (rank + size - 1) % size]).collect();
+    ranks.retain(|&other| other != rank && other < size);
+    ranks.sort_unstable();
+    ranks.dedup();
+    ranks
 }
 
 pub(super) fn mismatch(rank: u32, what: String) -> Error {

@@ -2,9 +2,11 @@
 
 use super::call::RunningCall;
 use super::request::{GroupCompletion, Outcome, Request, UnfinishedRequest, Work};
+use super::roll_call::Position;
 use super::state::GroupState;
 use super::tags::{GroupId, MESSAGE_QUEUE};
 use super::transfers::{PostedTransfer, RequestId, Role, Transfers};
+use super::waits::Waits;
 use slotmap::SlotMap;
 use std::collections::VecDeque;
 use uet_core::{Matching, Nanos, PeerId, Target};
@@ -18,9 +20,17 @@ pub(super) struct RequestTable {
     pub running: SlotMap<RequestId, Request>,
     pub transfers: Transfers,
     pub completions: VecDeque<GroupCompletion>,
+    pub waits: Waits,
+    /// Calls that have taken all their steps, and wait for their detached sends to be on the link. Otherwise a
+    /// process that exits straight after a call would take them with it.
+    finishing: Vec<RequestId>,
 }
 
 impl RequestTable {
+    pub fn new(ranks: usize) -> Self {
+        Self { waits: Waits::new(ranks), ..Self::default() }
+    }
+
     pub fn check_room(&self) -> Result<()> {
         if self.running.len() >= MAX_REQUESTS {
             return Err(Error::invalid(format!(
@@ -109,9 +119,27 @@ impl RequestTable {
         if let Some(Request { work: Work::Call(call), .. }) = self.running.get_mut(id)
             && call.advance(id, group, &mut self.transfers, driver, now)?
         {
-            self.end(driver, now, id, Ok(Outcome::Done));
+            if self.transfers.has_unsent(id) {
+                self.finishing.push(id);
+            } else {
+                self.end(driver, now, id, Ok(Outcome::Done));
+            }
         }
         Ok(())
+    }
+
+    /// Ends the calls whose last packets have left.
+    pub fn end_finishing(&mut self, driver: &mut Driver, now: Nanos) {
+        self.transfers.update_unsent(driver);
+        let mut index = 0;
+        while let Some(&id) = self.finishing.get(index) {
+            if self.transfers.has_unsent(id) {
+                index += 1;
+            } else {
+                self.finishing.remove(index);
+                self.end(driver, now, id, Ok(Outcome::Done));
+            }
+        }
     }
 
     /// Takes the success of one of a request's transfers.
@@ -129,6 +157,9 @@ impl RequestTable {
         let outcome = match (&mut request.work, role) {
             (Work::Call(call), Role::Step(_, token)) => {
                 call.run.complete(token);
+                if let Some(peer) = completion.peer {
+                    self.waits.charge(peer, request.started, now);
+                }
                 return self.advance(driver, now, id, group);
             }
             (Work::Recv { .. }, _) => Outcome::Received {
@@ -165,16 +196,27 @@ impl RequestTable {
     /// Ends all of a group's requests. Its detached sends belong to calls that have ended well here, and may
     /// still end well elsewhere, so they go on.
     pub fn stop_group(&mut self, driver: &mut Driver, now: Nanos, group: GroupId, error: &Error) {
-        self.transfers.cancel_where(driver, now, |transfer| {
-            transfer.group == group && transfer.role.request().is_some()
-        });
-        for id in self.of_group(group) {
+        let requests = self.of_group(group);
+        if !requests.is_empty() {
+            self.transfers.cancel_where(driver, now, |it| it.group == group && it.role.request().is_some());
+        }
+        for id in requests {
             self.end(driver, now, id, Err(error.clone()));
         }
     }
 
     pub fn of_group(&self, group: GroupId) -> Vec<RequestId> {
         self.running.iter().filter(|(_, request)| request.group == group).map(|(id, _)| id).collect()
+    }
+
+    /// This rank's position in a group in which it has entered so many calls.
+    pub fn position(&self, group: GroupId, calls: u64) -> Position {
+        let running = || self.running.values().filter_map(|it| Some((it.group, it.call_number()?)));
+        Position {
+            calls,
+            oldest_running: running().filter(|call| call.0 == group).map(|call| call.1).min(),
+            waits_elsewhere: running().any(|call| call.0 != group),
+        }
     }
 
     /// Oldest first.

@@ -12,7 +12,7 @@ pub(super) const MESSAGE_QUEUE: u16 = 3;
 pub(super) const SECOND_PHASE: u64 = 1 << 63;
 
 /// Names a group. It is the same on all of the group's ranks, and on no other group's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GroupId(u64);
 
 impl GroupId {
@@ -38,6 +38,12 @@ impl GroupId {
     /// Its messages' channel, and their initiator, by which those of a group that has ended can be told.
     pub(super) fn channel(self) -> u32 {
         (self.0 >> 32) as u32
+    }
+
+    /// The least and the greatest id that have this channel.
+    pub(super) fn with_channel(channel: u32) -> (Self, Self) {
+        let first = u64::from(channel) << 32;
+        (Self(first), Self(first | u64::from(u32::MAX)))
     }
 
     pub(super) fn message_tag(self, tag: u32) -> u64 {

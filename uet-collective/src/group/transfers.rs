@@ -22,16 +22,18 @@ pub(super) enum Role {
     Step(RequestId, Token),
     /// The one operation of a request, or one of its probes.
     Whole(RequestId),
-    /// A call's small send, made from a copy. The call does not wait for it, and may have ended.
+    /// A call's small send, made from a copy. The call waits only until it is on the link.
     Detached,
     Control,
+    /// It may go to a rank that has finished and exited, so its failure means nothing.
+    RollCall,
 }
 
 impl Role {
     pub fn request(self) -> Option<RequestId> {
         match self {
             Self::Step(request, _) | Self::Whole(request) => Some(request),
-            Self::Detached | Self::Control => None,
+            Self::Detached | Self::Control | Self::RollCall => None,
         }
     }
 }
@@ -48,6 +50,8 @@ pub(super) struct PostedTransfer {
 pub(super) struct Transfers {
     table: SlotMap<TransferId, (PostedTransfer, OperationId)>,
     detached: usize,
+    /// The detached sends that may not be on the link yet, each with its call.
+    unsent: Vec<(RequestId, OperationId)>,
 }
 
 impl Transfers {
@@ -63,6 +67,20 @@ impl Transfers {
             .try_insert_with_key(|id| Ok((transfer, driver.post(now, operation, id.data().as_ffi())?)))?;
         self.detached += usize::from(transfer.role == Role::Detached);
         Ok(id)
+    }
+
+    /// Notes that a detached send is one of this call's.
+    pub fn watch_unsent(&mut self, request: RequestId, id: TransferId) {
+        self.unsent.push((request, self.table[id].1));
+    }
+
+    /// Forgets the sends that have left.
+    pub fn update_unsent(&mut self, driver: &Driver) {
+        self.unsent.retain(|&(_, operation)| driver.is_unsent(operation));
+    }
+
+    pub fn has_unsent(&self, request: RequestId) -> bool {
+        self.unsent.iter().any(|unsent| unsent.0 == request)
     }
 
     /// The transfer that a completion ends, unless we had cancelled it.

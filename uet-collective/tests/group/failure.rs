@@ -103,24 +103,6 @@ fn cancelling_a_call_midway_fails_it_everywhere_and_frees_its_messages() {
 }
 
 #[test]
-fn a_call_times_out_when_a_rank_never_makes_it() {
-    at_every_size_with_timeout(Some(3 * SECOND), |job, absent| {
-        let mut names_it = false;
-        for request in job.call_on(&job.others(absent), sum_of(1), &bytes_of(&[1])) {
-            let ended = job.wait(request);
-            let error = ended.result.unwrap_err();
-            assert!((3 * SECOND..4 * SECOND).contains(&ended.at));
-            assert_says(&error, "still waiting for rank");
-            names_it |=
-                error.kind() == ErrorKind::Timeout && error.to_string().contains(&format!("rank {absent} "));
-        }
-        assert!(names_it);
-        job.net.run_for(SECOND);
-        assert_says(&job.call(absent, job.world, sum_of(1), bytes_of(&[1])).unwrap_err(), "still waiting");
-    });
-}
-
-#[test]
 fn a_message_times_out_alone() {
     at_every_size_with_timeout(Some(3 * SECOND), |job, rank| {
         let next = (rank + 1) % job.size;

@@ -177,3 +177,74 @@ fn one_ranks_leaving_does_not_make_later_messages_cost_more() {
         assert!(job.has_ended(from_leaver), "rank 0 knew that rank 2 had left");
     }
 }
+
+#[test]
+fn a_rank_may_vanish_straight_after_its_last_call_if_nothing_is_lost() {
+    for size in [2, 5, 16] {
+        let job = &mut Job::new(size, 1, None);
+        // The root runs ahead until it has no credit, and the other ranks make their calls once it has gone.
+        let broadcast = Descriptor::new(Kind::Broadcast, 8192, DType::U8);
+        for value in 0..100 {
+            let request = job.call(0, job.world, broadcast, vec![value; 8192]).unwrap();
+            job.finish(request);
+        }
+        job.net.kill(0);
+        for value in 0..100 {
+            for request in job.call_on(&job.others(0), broadcast, &[0; 8192]) {
+                assert!(job.finish(request) == [value; 8192]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_rank_that_vanishes_without_acknowledging_fails_only_the_next_call() {
+    let job = &mut Job::new(3, 1, None);
+    job.count_ranks();
+    job.net.kill(1);
+    let request = job.call(0, job.world, Descriptor::new(Kind::Broadcast, 1, DType::U8), vec![1]).unwrap();
+    job.finish(request);
+    job.net.run_for(20 * SECOND);
+    job.transfer(0, 2);
+    assert_eq!(job.call(0, job.world, sum_of(1), bytes_of(&[1])).unwrap_err().rank(), Some(1));
+}
+
+#[test]
+fn a_rank_that_leaves_after_its_sends_fails_calls_at_once_and_its_message_still_arrives() {
+    at_every_size(|job, leaver| {
+        let (rank, len) = (far_from(job, leaver), 2 << 20);
+        let subgroup = |job: &mut Job, of| {
+            let ranks = [leaver as u32, rank as u32];
+            job.with(of, |groups, driver, now| groups.subgroup(driver, now, groups.world(), &ranks)).unwrap()
+        };
+        let pair = [leaver, rank].map(|of| subgroup(job, of))[0];
+        let sends = [job.world, pair].map(|group| {
+            job.send(leaver, group, if group == pair { 1 } else { rank }, 1, vec![7; len]).unwrap()
+        });
+        for group in [job.world, pair] {
+            assert!(job.with(leaver, |groups, driver, now| groups.leave_after_sends(driver, now, group)));
+        }
+        job.net.run_for(5 * SECOND);
+        assert_says(
+            &job.call(rank, pair, sum_of(1), bytes_of(&[1])).map_or_else(|it| it, |it| job.failure(it)),
+            "has left",
+        );
+        let receive = job.recv(rank, job.world, Some(leaver), 1, len).unwrap();
+        assert!(job.finish(receive) == vec![7; len]);
+        job.finish(sends[0]);
+        assert_says(&job.failure(sends[1]), "has left");
+    });
+}
+
+#[test]
+fn two_ranks_that_both_leave_after_their_sends_do_not_wait_for_each_other() {
+    let job = &mut Job::new(2, 1, None);
+    let sends = [0, 1].map(|rank| job.send(rank, job.world, 1 - rank, 1, vec![7; 2 << 20]).unwrap());
+    for rank in [0, 1] {
+        assert!(job.with(rank, |groups, driver, now| groups.leave_after_sends(driver, now, groups.world())));
+    }
+    for send in sends {
+        assert_says(&job.failure(send), "has left");
+    }
+    assert!(job.net.now < 3 * SECOND);
+}

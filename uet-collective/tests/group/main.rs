@@ -1,5 +1,6 @@
 //! Groups of 1 to 256 ranks, over real drivers on a virtual network and clock.
 
+mod blame;
 mod collectives;
 mod disagreement;
 mod failure;

@@ -106,3 +106,28 @@ fn a_wrong_list_of_ranks_is_refused() {
         assert_eq!(error.kind(), ErrorKind::Invalid);
     }
 }
+
+#[test]
+fn an_abort_reaches_a_late_rank_however_many_subgroups_have_ended_since() {
+    // Beyond the budget for reasons, the late rank still learns that the group has gone.
+    for (others_abort, words) in [(false, "the reason"), (true, "rank 0 has left")] {
+        let job = &mut Job::new(2, 1, None);
+        let make = |job: &mut Job, rank| {
+            job.with(rank, |groups, driver, now| groups.subgroup(driver, now, groups.world(), &[0, 1]))
+                .unwrap()
+        };
+        for index in 0..40_000 {
+            let group = make(job, 0);
+            job.with(0, |groups, driver, now| {
+                if index == 0 || others_abort {
+                    groups.fail(driver, now, group, &Error::new(ErrorKind::Aborted, "the reason"));
+                }
+                groups.leave(driver, now, group);
+            });
+        }
+        job.net.run_for(10 * SECOND);
+        let group = make(job, 1);
+        let started = job.call(1, group, without_data(Kind::Barrier), vec![]);
+        assert_says(&job.refusal_or_failure(started), words);
+    }
+}
