@@ -2,6 +2,7 @@
 
 use crate::impairment::Impairment;
 use crate::launcher;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 use uet_core::Congestion;
@@ -19,6 +20,27 @@ pub enum Backend {
     Udp,
     /// Ports driven by DPDK. It needs the cargo feature `dpdk`.
     Dpdk,
+}
+
+/// A version of IP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub enum IpVersion {
+    /// IPv4.
+    V4,
+    /// IPv6.
+    V6,
+}
+
+impl IpVersion {
+    pub(crate) fn of(ip: IpAddr) -> Self {
+        if ip.to_canonical().is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+}
+
+impl std::fmt::Display for IpVersion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::V4 { "IPv4" } else { "IPv6" })
+    }
 }
 
 /// The settings of an [`Endpoint`](crate::Endpoint) or a [`Communicator`](crate::Communicator).
@@ -43,16 +65,26 @@ pub struct Config {
     /// `UET_IFNAME`, or else `NCCL_SOCKET_IFNAME` or `GLOO_SOCKET_IFNAME`: the interface, in NCCL's syntax
     /// plus CIDR. By default, the one that leads to rank 0.
     pub interface: Option<String>,
+    /// The variable that `interface` came from as `NAME=value`, and what it made of it.
+    pub(crate) interface_origin: Option<(String, String)>,
+    /// `UET_IP_VERSION`: 4 or 6. By default the ranks agree on one, and prefer that of their route to rank 0.
+    pub ip_version: Option<IpVersion>,
     /// `UET_PLANES`: the same syntax, but every match is a plane and all are used, up to eight.
     pub planes: Option<String>,
     /// `UET_PORT`: the UDP port to listen on; the source ports follow it. 0 picks a free block.
     pub port: u16,
+    /// `UET_PORT_BLOCKS`: how many blocks of ports from `port` on are tried until one is free. By default a rank
+    /// tries 256, and an [`Endpoint`](crate::Endpoint), whose peers may know its port, only one.
+    pub port_blocks: Option<u16>,
     /// `UET_ENTROPIES`: how many source ports, and so paths, to spray over.
     pub entropies: u16,
     /// `UET_TIMEOUT`: how long one operation may take. `none`, or [`Duration::MAX`], is for ever.
     pub timeout: Duration,
     /// `UET_TIMEOUT` too: how long to wait for all ranks to start.
     pub startup_timeout: Duration,
+    /// `UET_STALL_WARNING`: how long a collective waits before a warning names the ranks that hold it up. By
+    /// default, 30 s or a quarter of `timeout`, whichever is less.
+    pub stall_warning: Option<Duration>,
     /// `UET_PEER_TIMEOUT`: how long a peer may leave probes unanswered before it counts as dead.
     pub peer_timeout: Duration,
     /// `UET_RCVBUF`: the bytes to ask for as the socket buffer. By default, as much as is useful and allowed.
@@ -65,6 +97,9 @@ pub struct Config {
     pub impairment: Option<Impairment>,
     /// `UET_CAPTURE`: a pcap file to write. `{rank}` in the path is replaced.
     pub capture: Option<PathBuf>,
+    /// `UET_METRICS`: where to serve the [status](crate::Status) over HTTP, for Prometheus and `uet top`. The other
+    /// ranks of a host take the following ports.
+    pub metrics: Option<SocketAddr>,
     /// `UET_BACKEND`: `udp` or `dpdk`.
     pub backend: Backend,
     /// `UET_DPDK_*`: the ports of that backend.
@@ -99,17 +134,22 @@ impl Default for Config {
             job: None,
             precise: false,
             interface: None,
+            interface_origin: None,
+            ip_version: None,
             planes: None,
             port: 0,
+            port_blocks: None,
             entropies: 32,
             timeout: Duration::from_secs(1800),
             startup_timeout: Duration::from_secs(300),
+            stall_warning: None,
             peer_timeout: Duration::from_secs(10),
             receive_buffer: None,
             congestion: Congestion::default(),
             dscp: Dscp::default(),
             impairment: None,
             capture: None,
+            metrics: None,
             backend: Backend::default(),
             dpdk: DpdkConfig::default(),
             engines: 1,
@@ -174,13 +214,21 @@ impl Config {
         config.master_port = config.master_port.or(master.port());
         config.master_addr = config.master_addr.or(master.host);
         config.job = config.job.or(master.job);
-        read("GLOO_SOCKET_IFNAME", &mut |text| {
-            owned(text).map(|it| config.interface = Some(format!("={it}")))
+        // The last that is set counts. Gloo's names are exact.
+        for (name, prefix) in [("GLOO_SOCKET_IFNAME", "="), ("NCCL_SOCKET_IFNAME", ""), ("UET_IFNAME", "")] {
+            read(name, &mut |text| {
+                let pattern = format!("{prefix}{text}");
+                config.interface_origin = Some((format!("{name}={text}"), pattern.clone()));
+                config.interface = Some(pattern);
+                Ok(())
+            })?;
+        }
+        read("UET_IP_VERSION", &mut |text| {
+            one_of(text, [("4", IpVersion::V4), ("6", IpVersion::V6)]).map(|it| config.ip_version = Some(it))
         })?;
-        read("NCCL_SOCKET_IFNAME", &mut |text| owned(text).map(|it| config.interface = Some(it)))?;
-        read("UET_IFNAME", &mut |text| owned(text).map(|it| config.interface = Some(it)))?;
         read("UET_PLANES", &mut |text| owned(text).map(|it| config.planes = Some(it)))?;
         read("UET_PORT", &mut |text| whole(text, 0..=65_534).map(|it| config.port = it))?;
+        read("UET_PORT_BLOCKS", &mut |text| whole(text, 1..=32_767).map(|it| config.port_blocks = Some(it)))?;
         read("UET_ENTROPIES", &mut |text| whole(text, 1..=4096).map(|it| config.entropies = it))?;
         read("UET_TIMEOUT", &mut |text| {
             if text.eq_ignore_ascii_case("none") {
@@ -189,6 +237,7 @@ impl Config {
             }
             seconds(text).map(|it| (config.timeout, config.startup_timeout) = (it, it))
         })?;
+        read("UET_STALL_WARNING", &mut |text| seconds(text).map(|it| config.stall_warning = Some(it)))?;
         read("UET_PEER_TIMEOUT", &mut |text| seconds(text).map(|it| config.peer_timeout = it))?;
         read("UET_RCVBUF", &mut |text| whole(text, 1..=1 << 30).map(|it| config.receive_buffer = Some(it)))?;
         read("UET_CC", &mut |text| Ok(text.parse().map(|it| config.congestion = it)?))?;
@@ -197,6 +246,7 @@ impl Config {
             text.parse().map(|it| config.impairment = Some(it)).map_err(|it: Error| it.to_string())
         })?;
         read("UET_CAPTURE", &mut |text| owned(text).map(|it| config.capture = Some(it.into())))?;
+        read("UET_METRICS", &mut |text| listening_address(text).map(|it| config.metrics = Some(it)))?;
         read("UET_BACKEND", &mut |text| {
             one_of(text, [("udp", Backend::Udp), ("dpdk", Backend::Dpdk)]).map(|it| config.backend = it)
         })?;
@@ -220,6 +270,32 @@ impl Config {
             whole(text, 0..=1).map(|it| config.progress_thread = it == 1)
         })?;
         Ok(config)
+    }
+
+    /// `interface` as the user has set it, for errors.
+    pub(crate) fn interface_setting(&self) -> String {
+        let pattern = self.interface.as_deref().unwrap_or_default();
+        match &self.interface_origin {
+            Some((setting, parsed)) if parsed == pattern => setting.clone(),
+            _ => format!("UET_IFNAME={pattern}"),
+        }
+    }
+
+    /// The host in `master_addr`, and the port if that has one.
+    pub(crate) fn master(&self) -> Option<(&str, Option<u16>)> {
+        let text = self.master_addr.as_deref()?;
+        let with_port = text.rsplit_once(':').filter(|(host, _)| host.ends_with(']') || !host.contains(':'));
+        let (host, port) = match with_port.and_then(|(host, port)| Some((host, port.parse().ok()?))) {
+            Some((host, port)) => (host, Some(port)),
+            None => (text, self.master_port),
+        };
+        Some((host.trim_start_matches('[').trim_end_matches(']'), port))
+    }
+
+    /// [`Config::stall_warning`], or its default.
+    #[doc(hidden)]
+    pub fn stall_warning(&self) -> Duration {
+        self.stall_warning.unwrap_or((self.timeout / 4).min(Duration::from_secs(30)))
     }
 
     pub(crate) fn operation_timeout(&self) -> Option<Duration> {
@@ -279,6 +355,20 @@ fn seconds(text: &str) -> Parsed<Duration> {
         .filter(|value| TIMES.contains(value))
         .map(Duration::from_secs_f64)
         .ok_or(TIMES_IN_WORDS.into())
+}
+
+/// A port alone is on loopback, and `:PORT` on every address.
+fn listening_address(text: &str) -> Parsed<SocketAddr> {
+    let on = |ip: Ipv4Addr, port: &str| port.parse().ok().map(|port| SocketAddr::from((ip, port)));
+    let address = match text.split_once(':') {
+        None => on(Ipv4Addr::LOCALHOST, text),
+        Some(("localhost", port)) => on(Ipv4Addr::LOCALHOST, port),
+        Some(("", port)) => on(Ipv4Addr::UNSPECIFIED, port),
+        Some(_) => text.parse().ok(),
+    };
+    let remedy =
+        "use an IP address and a port, as in 0.0.0.0:9400 or [::]:9400, or a port alone for loopback";
+    address.filter(|address| address.port() > 0).ok_or(remedy.into())
 }
 
 fn code_points(text: &str) -> Parsed<Dscp> {
@@ -347,6 +437,8 @@ mod tests {
             ("UET_DSCP", "10,10,14,46", "others for trimmed"),
             ("UET_IMPAIR", "loss=200%", "0% to 100%"),
             ("UET_IMPAIR", "lose=1%", "loss, trim"),
+            ("UET_METRICS", "on", "as in 0.0.0.0:9400"),
+            ("UET_IP_VERSION", "5", "use 4 or 6"),
             ("UET_ENGINES", "17", "from 1 to 16"),
         ];
         for (name, value, remedy) in cases {
@@ -376,6 +468,26 @@ mod tests {
         assert_ne!(config.master_port, read(&format!("SLURM_STEP_ID=1 {SRUN}")).master_port);
         assert_eq!(read(&format!("PMI_RANK=3 PMI_SIZE=8 {SRUN}")).master_addr.as_deref(), Some("gpu-a07"));
         assert_eq!(read(&format!("MASTER_ADDR=other {SRUN}")).master_addr.as_deref(), Some("other"));
+    }
+
+    #[test]
+    fn a_script_may_export_the_size_and_leave_the_rank_to_its_launcher() {
+        for launcher in [SRUN, "PMI_RANK=3 PMI_SIZE=8", "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=8"] {
+            let config = read(&format!("WORLD_SIZE=8 MASTER_ADDR=first {launcher}"));
+            assert_eq!((config.rank, config.master_addr.as_deref()), (Some(3), Some("first")));
+            assert!(config.master_port.is_some());
+            assert_eq!(read(&format!("WORLD_SIZE=16 {launcher}")).rank, None);
+        }
+    }
+
+    #[test]
+    fn mpi_inside_a_slurm_job_meets_at_its_first_host() {
+        let job = "SLURM_JOB_NODELIST=n[3-4] SLURM_JOB_ID=5";
+        for launcher in
+            ["PMI_RANK=1 PMI_SIZE=4 MPI_LOCALNRANKS=2", "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4"]
+        {
+            assert_eq!(read(&format!("{launcher} {job}")).master_addr.as_deref(), Some("n3"));
+        }
     }
 
     #[test]

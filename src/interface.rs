@@ -1,140 +1,225 @@
-//! Choosing an interface by NCCL's syntax, plus CIDR.
+//! Choosing this host's address, for every way of joining: by NCCL's syntax plus CIDR, and by the route to rank 0.
 
-use crate::config::Config;
-use std::net::{IpAddr, Ipv4Addr};
+use crate::config::{Config, IpVersion};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
 use uet_core::link::MAX_PLANES;
 use uet_driver::{Error, ErrorKind, Result};
-use uet_udp::Interface;
+use uet_udp::{Interface, LocalAddress, in_network, is_link_local};
 
 /// Bridges of containers and virtual machines, which often have one address on every host.
 const BRIDGES: [&str; 7] = ["docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr"];
 
-/// The address on each plane. `route` is the one that leads to rank 0: it is the default, and its IP
-/// version is preferred.
-pub(crate) fn choose(config: &Config, route: Option<IpAddr>) -> Result<Vec<IpAddr>> {
-    let list = || {
-        uet_udp::interfaces()
-            .map_err(|error| Error::new(ErrorKind::System, format!("cannot list interfaces: {error}")))
-    };
-    let like = route.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-    let (ips, reason) = match (&config.planes, &config.interface, route) {
-        (Some(pattern), ..) => (planes_among(&list()?, pattern, like)?, "they match UET_PLANES"),
-        (_, Some(pattern), _) => (vec![choose_among(&list()?, pattern, like)?], "it matches UET_IFNAME"),
-        (.., Some(route)) => (vec![route], "it is the route to rank 0"),
-        _ => (vec![choose_among(&list()?, "^", like)?], "it is the first that is no bridge or loopback"),
-    };
-    tracing::info!("using {ips:?}, as {reason}");
-    Ok(ips)
+/// The address on each plane. `route` is ours on the route to rank 0.
+pub(crate) fn choose(config: &Config, route: Option<LocalAddress>) -> Result<Vec<LocalAddress>> {
+    let all = uet_udp::all_interfaces()
+        .map_err(|error| Error::new(ErrorKind::System, format!("cannot list interfaces: {error}")))?;
+    choose_among(&all, config, route)
 }
 
-fn choose_among(all: &[Interface], pattern: &str, route: IpAddr) -> Result<IpAddr> {
-    let best = matches(all, ("UET_IFNAME", pattern), route)?
-        .into_iter()
-        .min_by_key(|(preference, it)| (*preference, it.ip.is_ipv4() != route.is_ipv4()));
-    Ok(best.map_or(route, |(_, it)| it.ip))
+/// Our address on the route to a host, unless that is loopback, which says nothing about other hosts. It sends nothing.
+pub(crate) fn route_to(host: &str) -> Option<LocalAddress> {
+    (host, 1).to_socket_addrs().ok()?.find_map(|address| {
+        let any: IpAddr =
+            if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let socket = UdpSocket::bind((any, 0)).ok()?;
+        socket.connect(address).ok()?;
+        Some(LocalAddress::from(socket.local_addr().ok()?)).filter(|local| !local.ip().is_loopback())
+    })
 }
 
-/// In the order of the pattern's items and then of the addresses, which hosts are likelier to share than names.
-fn planes_among(all: &[Interface], pattern: &str, route: IpAddr) -> Result<Vec<IpAddr>> {
-    let mut found = matches(all, ("UET_PLANES", pattern), route)?;
-    if found.iter().any(|(preference, _)| !preference.0) {
-        found.retain(|(preference, _)| !preference.0);
+fn choose_among(
+    all: &[Interface],
+    config: &Config,
+    route: Option<LocalAddress>,
+) -> Result<Vec<LocalAddress>> {
+    let route_interface = route.and_then(|route| all.iter().find(|it| route.belongs_to(it)));
+    let (setting, pattern) = match (&config.planes, &config.interface, route_interface) {
+        (Some(pattern), ..) => (format!("UET_PLANES={pattern}"), pattern.clone()),
+        (_, Some(pattern), _) => (config.interface_setting(), pattern.clone()),
+        (.., Some(interface)) => ("the route to rank 0".into(), format!("={}", interface.name)),
+        _ => ("the default".into(), "^".into()),
+    };
+    let mut found = matches(all, &pattern);
+    found.retain(|it| config.ip_version.is_none_or(|version| version == IpVersion::of(it.interface.ip)));
+    let preference = |it: &Match| {
+        let Interface { ip, name, is_running, .. } = it.interface;
+        let is_route = route.is_some_and(|route| route.belongs_to(it.interface));
+        let is_on_route = route_interface.is_some_and(|interface| interface.name == *name);
+        let has_other_version = ip.is_ipv4() != route.is_none_or(|route| route.ip().is_ipv4());
+        let last_resorts = [ip.is_loopback(), !is_route, is_link_local(*ip), !is_on_route, !is_running];
+        (last_resorts, it.is_bridge, !it.is_exact, it.position, has_other_version)
+    };
+    let Some(best) = found.iter().min_by_key(|it| preference(it)).map(|it| it.interface) else {
+        let version = config.ip_version.map_or(String::new(), |it| format!(" with {it} (UET_IP_VERSION)"));
+        let others: Vec<_> = all.iter().map(|it| format!("{} ({})", it.name, it.ip)).collect();
+        return Err(Error::invalid(format!(
+            "{setting} matches no interface{version}; there are {}",
+            others.join(", ")
+        )));
+    };
+    if config.planes.is_none() {
+        // Rank 0 may have been reached at another address of 127.0.0.0/8 than the interface's own.
+        return Ok(vec![route.filter(|route| route.belongs_to(best)).unwrap_or(best.local_address())]);
     }
-    if found.iter().any(|(_, it)| it.ip.is_ipv4() == route.is_ipv4()) {
-        found.retain(|(_, it)| it.ip.is_ipv4() == route.is_ipv4());
-    }
-    found.sort_by_key(|(preference, it)| (if pattern.starts_with('^') { 0 } else { preference.1 }, it.ip));
-    let mut names = std::collections::HashSet::new();
-    let planes: Vec<_> =
-        found.into_iter().filter(|(_, it)| names.insert(&it.name)).map(|(_, it)| it.ip).collect();
+    let planes = planes_like(best, found);
     if planes.len() > MAX_PLANES {
         return Err(Error::invalid(format!(
-            "UET_PLANES={pattern} matches {} interfaces: narrow it to {MAX_PLANES}",
+            "{setting} matches {} interfaces: narrow it to {MAX_PLANES}",
             planes.len()
         )));
     }
     Ok(planes)
 }
 
-/// Whether a match is a last resort, and its place among the others.
-type Preference = (bool, usize);
-
-fn matches<'a>(
-    all: &'a [Interface],
-    (setting, pattern): (&str, &str),
-    route: IpAddr,
-) -> Result<Vec<(Preference, &'a Interface)>> {
-    let is_bridge = |it: &Interface| BRIDGES.iter().any(|prefix| it.name.starts_with(prefix));
-    let (excluding, list) = pattern.strip_prefix('^').map_or((false, pattern), |rest| (true, rest));
-    let (exact, list) = list.strip_prefix('=').map_or((false, list), |rest| (true, rest));
-    let fits = |it: &Interface, item: &str| match item.split_once('/') {
-        Some((network, prefix)) => in_network(it.ip, network, prefix),
-        None => it.name == item || (!exact && it.name.starts_with(item)),
-    };
-    let items = || list.split(',').map(str::trim).filter(|item| !item.is_empty());
-    let rank = |it: &'a Interface| match items().position(|item| fits(it, item)) {
-        Some(position) if !excluding => Some(((false, position), it)),
-        None if excluding && (it.ip.is_loopback() || is_bridge(it)) => {
-            Some(((true, it.ip.is_loopback().into()), it))
-        }
-        None if excluding => Some(((false, (it.ip != route).into()), it)),
-        _ => None,
-    };
-    Some(all.iter().filter_map(rank).collect::<Vec<_>>()).filter(|found| !found.is_empty()).ok_or_else(|| {
-        let candidates: Vec<_> = all.iter().map(|it| format!("{} ({})", it.name, it.ip)).collect();
-        Error::invalid(format!(
-            "{setting}={pattern} matches no interface; there are {}",
-            candidates.join(", ")
-        ))
-    })
+/// One address of each interface that is of the same kind as the best. They come in the order of the pattern's items
+/// and then of the addresses, which hosts are likelier to share than names.
+fn planes_like(best: &Interface, mut found: Vec<Match>) -> Vec<LocalAddress> {
+    found.retain(|it| kind(it.interface.ip) == kind(best.ip) && (!it.is_bridge || it.interface == best));
+    found.sort_by_key(|it| (it.position, it.interface.ip));
+    let mut names = std::collections::HashSet::new();
+    found
+        .iter()
+        .filter(|it| names.insert(&it.interface.name))
+        .map(|it| it.interface.local_address())
+        .collect()
 }
 
-fn in_network(ip: IpAddr, network: &str, prefix: &str) -> bool {
-    let (difference, width) = match (ip, network.parse()) {
-        (IpAddr::V4(ip), Ok(IpAddr::V4(network))) => (u128::from(ip.to_bits() ^ network.to_bits()) << 96, 32),
-        (IpAddr::V6(ip), Ok(IpAddr::V6(network))) => (ip.to_bits() ^ network.to_bits(), 128),
-        _ => return false,
-    };
-    prefix.parse().is_ok_and(|prefix: u32| prefix <= width && difference.leading_zeros() >= prefix)
+/// Addresses of one kind can reach each other. The kinds that reach farthest sort first.
+pub(crate) fn kind(ip: IpAddr) -> (bool, bool, IpVersion) {
+    (ip.is_loopback(), is_link_local(ip), IpVersion::of(ip))
+}
+
+struct Match<'a> {
+    interface: &'a Interface,
+    /// Of the first item that fits.
+    position: usize,
+    /// An item is its whole name.
+    is_exact: bool,
+    /// It is a bridge that no item has asked for.
+    is_bridge: bool,
+}
+
+fn matches<'a>(all: &'a [Interface], pattern: &str) -> Vec<Match<'a>> {
+    let (is_exclusion, list) = pattern.strip_prefix('^').map_or((false, pattern), |rest| (true, rest));
+    let (wants_exact, list) = list.strip_prefix('=').map_or((false, list), |rest| (true, rest));
+    let items: Vec<_> = list.split(',').map(str::trim).filter(|item| !item.is_empty()).collect();
+    let mut found = Vec::new();
+    for interface in all {
+        let name = interface.name.as_str();
+        let is_named = |item: &&str| name == *item || (!wants_exact && name.starts_with(item));
+        let position = items.iter().position(|item| is_named(item) || is_in_block(interface.ip, item));
+        if position.is_none() == is_exclusion {
+            found.push(Match {
+                interface,
+                position: position.unwrap_or(0),
+                is_exact: items.contains(&name),
+                is_bridge: BRIDGES.iter().any(|prefix| name.starts_with(prefix))
+                    && !items.iter().any(is_named),
+            });
+        }
+    }
+    found
+}
+
+fn is_in_block(ip: IpAddr, block: &str) -> bool {
+    match block.split_once('/').map(|(network, prefix_len)| (network.parse(), prefix_len.parse())) {
+        Some((Ok(network), Ok(prefix_len))) => in_network(ip, network, prefix_len),
+        _ => false,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn prefixes_exact_names_exclusions_and_networks() {
+    /// What the settings choose on a host with several interfaces, or the error.
+    fn chosen(settings: &str, route: Option<&str>) -> String {
         let table = [
             ("lo", "127.0.0.1"),
             ("docker0", "172.17.0.1"),
             ("eth0.7", "192.0.2.7"),
+            ("eth0.7", "fe80::1"),
             ("eth0", "2001:db8::1"),
             ("eth0", "198.51.100.1"),
+            ("cable", "fe80::1"),
         ];
         let all = table.map(|(name, ip)| {
             let mut interface = uet_udp::interfaces().unwrap().remove(0);
-            (interface.name, interface.ip) = (name.into(), ip.parse().unwrap());
+            (interface.name, interface.ip, interface.is_running) = (name.into(), ip.parse().unwrap(), true);
+            interface.index = name.len() as u32;
             interface
         });
-        let choose = |pattern| {
-            choose_among(&all, pattern, [203, 0, 113, 1].into())
-                .map_or_else(|it| it.to_string(), |it| it.to_string())
+        let pairs = || settings.split(' ').filter_map(|pair| pair.split_once('='));
+        let config =
+            Config::from_variables(|name| pairs().find(|it| it.0 == name).map(|it| it.1.into())).unwrap();
+        let route = route.map(|host| (host, 1).to_socket_addrs().unwrap().next().unwrap().into());
+        let describe = |local: &LocalAddress| match all.iter().find(|it| local.belongs_to(it)) {
+            Some(interface) if is_link_local(interface.ip) => format!("{}%{}", local.ip(), interface.name),
+            _ => local.ip().to_string(),
         };
-        assert_eq!(choose("ib,eth"), "192.0.2.7");
-        assert_eq!(choose("=eth0"), "198.51.100.1");
-        assert_eq!(choose("^=eth0.7"), "198.51.100.1");
-        assert_eq!(
-            [choose("^"), choose("^eth"), choose("^eth,docker")],
-            ["192.0.2.7", "172.17.0.1", "127.0.0.1"]
-        );
-        assert_eq!(choose("::/0"), "2001:db8::1");
-        assert_eq!(choose("2001:db8::/32"), "2001:db8::1");
-        assert_eq!(choose("198.51.0.0/16,lo"), "198.51.100.1");
-        let planes = |pattern| format!("{:?}", planes_among(&all, pattern, [203, 0, 113, 1].into()).unwrap());
-        assert_eq!(
-            [planes("eth"), planes("^"), planes("=eth0,eth0.7")],
-            ["[192.0.2.7, 198.51.100.1]", "[192.0.2.7, 198.51.100.1]", "[198.51.100.1, 192.0.2.7]"]
-        );
-        assert!(choose("10.0.0.0/99").contains("there are lo (127.0.0.1), docker0"));
+        match choose_among(&all, &config, route) {
+            Ok(planes) => planes.iter().map(describe).collect::<Vec<_>>().join(" "),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn prefixes_exact_names_exclusions_and_networks() {
+        for (pattern, expected) in [
+            ("ib,eth", "192.0.2.7"),
+            ("=eth0", "198.51.100.1"),
+            ("^=eth0.7", "198.51.100.1"),
+            ("^", "192.0.2.7"),
+            ("^eth", "172.17.0.1"),
+            ("^eth,docker,cable", "127.0.0.1"),
+            ("::/0", "2001:db8::1"),
+            ("2001:db8::/32,192.0.2.0/24", "2001:db8::1"),
+            ("cable", "fe80::1%cable"),
+        ] {
+            assert_eq!(chosen(&format!("UET_IFNAME={pattern}"), None), expected, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn the_route_comes_first_then_an_exact_name_and_loopback_last() {
+        for (settings, route, expected) in [
+            ("UET_IFNAME=eth", Some("198.51.100.1"), "198.51.100.1"),
+            ("UET_IFNAME=eth0", Some("192.0.2.7"), "192.0.2.7"),
+            ("UET_IFNAME=eth0", None, "198.51.100.1"),
+            ("UET_IFNAME=0.0.0.0/0", Some("2001:db8::1"), "198.51.100.1"),
+            ("UET_IFNAME=0.0.0.0/0", Some("127.0.0.1"), "192.0.2.7"),
+            ("UET_IFNAME=lo,eth", None, "192.0.2.7"),
+            ("UET_IFNAME=::/0", Some("192.0.2.7"), "2001:db8::1"),
+            ("", Some("127.0.1.1"), "127.0.1.1"),
+            ("", Some("fe80::1%5"), "fe80::1%cable"),
+            ("UET_IP_VERSION=6", Some("198.51.100.1"), "2001:db8::1"),
+        ] {
+            assert_eq!(chosen(settings, route), expected, "{settings} by {route:?}");
+        }
+    }
+
+    #[test]
+    fn planes_are_of_one_kind_and_in_an_order_that_hosts_share() {
+        for (pattern, expected) in [
+            ("eth", "192.0.2.7 198.51.100.1"),
+            ("^", "192.0.2.7 198.51.100.1"),
+            ("0.0.0.0/0", "192.0.2.7 198.51.100.1"),
+            ("=eth0,eth0.7", "198.51.100.1 192.0.2.7"),
+        ] {
+            assert_eq!(chosen(&format!("UET_PLANES={pattern}"), Some("198.51.100.1")), expected, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn an_error_names_the_variable_that_was_set() {
+        for setting in
+            ["UET_IFNAME=10.0.0.0/99", "NCCL_SOCKET_IFNAME=ib", "GLOO_SOCKET_IFNAME=eth", "UET_PLANES=x"]
+        {
+            let error = chosen(setting, None);
+            assert!(
+                error.starts_with(setting) && error.contains("there are lo (127.0.0.1), docker0"),
+                "{error}"
+            );
+        }
     }
 }

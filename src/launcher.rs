@@ -12,12 +12,14 @@ const DEFAULT_PORT: u16 = 29_500;
 
 /// The names of the two variables that give the rank and the size.
 pub(crate) fn rank_variables(get: &impl Fn(&str) -> Option<String>) -> [&'static str; 2] {
-    let is_own =
-        |names: &[&str; 2]| names == &RANK_VARIABLES[0] && names.iter().any(|name| get(name).is_some());
-    let found = RANK_VARIABLES
-        .into_iter()
-        .find(|names| is_own(names) || names.iter().all(|name| get(name).is_some()));
-    found.unwrap_or(RANK_VARIABLES[0])
+    let own @ [rank, size] = RANK_VARIABLES[0];
+    if get(rank).is_some() {
+        return own;
+    }
+    // A batch script often exports the size, and leaves the rank to its launcher.
+    let agrees = |theirs: String| get(size).is_none_or(|ours| ours.trim() == theirs.trim());
+    let innermost = RANK_VARIABLES.into_iter().find(|names| names.iter().all(|name| get(name).is_some()));
+    innermost.filter(|[_, size]| get(size).is_some_and(agrees)).unwrap_or(own)
 }
 
 /// What a launcher implies about where the ranks meet.
@@ -35,17 +37,22 @@ pub(crate) fn master(get: &impl Fn(&str) -> Option<String>) -> Master {
     let [rank_name, size_name] = rank_variables(get);
     let slurm_host =
         || get("SLURM_STEP_NODELIST").or_else(|| get("SLURM_JOB_NODELIST")).map(|list| first_host(&list));
-    let loopback_if_alone =
-        |local_size: &str| (get(local_size) == get(size_name)).then(|| "127.0.0.1".to_owned());
+    // Inside a Slurm job, MPI's launchers fill its hosts in order.
+    let mpi_host = |local_size: &str| {
+        if get(local_size) == get(size_name) {
+            return Some("127.0.0.1".to_owned());
+        }
+        get("SLURM_JOB_NODELIST").map(|list| first_host(&list))
+    };
     let (host, job) = match rank_name {
         "RANK" => {
             let is_store =
                 get("TORCHELASTIC_USE_AGENT_STORE").is_some_and(|it| it.eq_ignore_ascii_case("true"));
             return Master { is_store, ..Master::default() };
         }
-        "OMPI_COMM_WORLD_RANK" => (loopback_if_alone("OMPI_COMM_WORLD_LOCAL_SIZE"), get("PMIX_NAMESPACE")),
+        "OMPI_COMM_WORLD_RANK" => (mpi_host("OMPI_COMM_WORLD_LOCAL_SIZE"), get("PMIX_NAMESPACE")),
         "PMI_RANK" if get("SLURM_STEP_NUM_TASKS").is_none() || get("MPI_LOCALNRANKS").is_some() => {
-            (loopback_if_alone("MPI_LOCALNRANKS"), None)
+            (mpi_host("MPI_LOCALNRANKS"), get("SLURM_JOB_ID"))
         }
         _ => (
             slurm_host(),

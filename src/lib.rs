@@ -25,6 +25,8 @@ mod communicator;
 mod config;
 mod endpoint;
 mod engine;
+#[allow(unsafe_code, reason = "it places a function among the program's destructors")]
+mod exit;
 mod failed;
 #[cfg(fuzzing)]
 mod fuzzing;
@@ -33,6 +35,8 @@ mod interface;
 mod key;
 mod launcher;
 mod links;
+mod metrics;
+mod observer;
 mod offload;
 mod pending;
 mod progress;
@@ -43,7 +47,7 @@ mod status;
 pub use bytes::Bytes;
 pub use candidate::Candidate;
 pub use communicator::{Collective, Communicator, InFlight, RawCalls, Reduction};
-pub use config::{Backend, Config};
+pub use config::{Backend, Config, IpVersion};
 pub use endpoint::{Endpoint, Region};
 pub use failed::Failed;
 #[cfg(fuzzing)]

@@ -1,15 +1,12 @@
 //! An engine with its background thread, from start to orderly end.
 
 use crate::engine::Engine;
+use crate::metrics;
 use crate::progress::Progress;
-use crate::status::{PeerStatus, Status};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use uet_core::Counters;
 use uet_driver::{Error, ErrorKind, Result};
-
-/// Peers whose counters are copied each time that a status takes the lock, so that it never holds it for long.
-const PEERS_PER_LOCK: usize = 16;
 
 /// An engine, and the process that it belongs to.
 pub(crate) struct Shared {
@@ -25,8 +22,7 @@ impl Shared {
             || self.progress().is_ok_and(|progress| progress.inspect(|engine| engine.has_descriptors()))
     }
 
-    /// A forked child has our sockets but not our thread, and perhaps a lock that nobody will release.
-    /// It must touch neither.
+    /// A forked child has neither our sockets nor our thread, and perhaps a lock that nobody will release.
     pub fn progress(&self) -> Result<&Progress<Engine>> {
         if uet_udp::process_id() == self.process {
             return Ok(&self.progress);
@@ -41,6 +37,7 @@ impl Shared {
 pub(crate) struct Runtime {
     pub shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
+    metrics: OnceLock<metrics::Server>,
 }
 
 impl Runtime {
@@ -52,11 +49,11 @@ impl Runtime {
             has_thread,
         });
         if !has_thread {
-            return Ok(Self { shared, thread: None });
+            return Ok(Self { shared, thread: None, metrics: OnceLock::new() });
         }
         let served = shared.clone();
         match std::thread::Builder::new().name("uet-progress".into()).spawn(move || served.progress.serve()) {
-            Ok(thread) => Ok(Self { shared, thread: Some(thread) }),
+            Ok(thread) => Ok(Self { shared, thread: Some(thread), metrics: OnceLock::new() }),
             Err(error) => {
                 Err(Error::new(ErrorKind::System, format!("cannot start the progress thread: {error}")))
             }
@@ -77,41 +74,17 @@ impl Runtime {
         self.inspect(|engine| engine.driver().protocol().counters()).unwrap_or_default()
     }
 
-    pub fn status(&self, rank: Option<u32>) -> Result<Status> {
-        let mut ids: Vec<_> = self.inspect(|engine| engine.driver().protocol().peer_ids().collect())?;
-        ids.sort_by_key(|peer| peer.0);
-        let (mut peers, mut rest) = (Vec::new(), &ids[..]);
-        loop {
-            let batch;
-            (batch, rest) = rest.split_at(rest.len().min(PEERS_PER_LOCK));
-            let status = self.inspect(|engine| {
-                let (driver, protocol) = (engine.driver(), engine.driver().protocol());
-                for &peer in batch {
-                    if let Some((report, address)) = protocol.peer_report(peer).zip(driver.peer_address(peer))
-                    {
-                        peers.push(PeerStatus::new(report, address));
-                    }
-                }
-                // The totals are taken with the last batch, so with few peers all is of one moment.
-                rest.is_empty().then(|| Status {
-                    rank,
-                    address: driver.address(),
-                    payload: protocol.config().payload_size as usize,
-                    counters: protocol.counters(),
-                    peers: std::mem::take(&mut peers),
-                    waiting: engine.waiting(),
-                })
-            })?;
-            if let Some(status) = status {
-                return Ok(status);
-            }
-        }
+    /// Serves the metrics for as long as the engine runs.
+    pub fn keep(&self, server: metrics::Server) {
+        let _ = self.metrics.set(server);
     }
 }
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        let Ok(progress) = self.shared.progress() else { return std::mem::forget(self.thread.take()) };
+        let Ok(progress) = self.shared.progress() else {
+            return std::mem::forget((self.thread.take(), self.metrics.take()));
+        };
         progress.block_on(Engine::close, |engine, ()| engine.is_closed().then_some(()));
         progress.stop();
         // A waker that owns the last handle drops it on the progress thread, which cannot wait for itself.

@@ -13,12 +13,18 @@ use uet_core::{Counters, PathCounters};
 pub struct Status {
     /// This rank, if it is one.
     pub rank: Option<u32>,
-    /// Where it listens.
+    /// Its job, which a group makes up anew each time.
+    pub job_id: u32,
+    /// Where it listens. [`Address::source`] gives each path's source port.
     pub address: Address,
     /// The data bytes in a full packet.
     pub payload: usize,
     /// Totals over all peers.
     pub counters: Counters,
+    /// Datagrams that the kernel dropped at our sockets, mostly because their buffers were full.
+    pub socket_drops: u64,
+    /// For how long collectives have waited for other ranks. A straggler is the rank that has waited least.
+    pub waited: Duration,
     /// Each peer that it has had dealings with.
     pub peers: Vec<PeerStatus>,
     /// The operations under way, oldest first.
@@ -37,10 +43,14 @@ pub struct PeerStatus {
     pub rtt: Option<Duration>,
     /// The congestion window, in bytes.
     pub window: u64,
+    /// The part of [`Status::waited`] that a transfer with this rank ended. It may have been waiting itself.
+    pub waited: Duration,
     /// The sums of `paths`.
     pub total: PathCounters,
     /// The planes that deliver nothing to it, and are only probed until they do.
     pub dead_planes: Vec<usize>,
+    /// The same for single paths, by their places in `paths`.
+    pub dead_paths: Vec<usize>,
     /// One for each entropy value: each source port on each plane, taking the planes in turn.
     pub paths: Vec<PathCounters>,
 }
@@ -82,7 +92,12 @@ pub(crate) fn dead_planes(paths: &[PathCounters], address: &Address) -> impl Ite
 }
 
 impl PeerStatus {
-    pub(crate) fn new(report: uet_core::PeerReport, address: Address) -> Self {
+    pub(crate) fn new(
+        report: uet_core::PeerReport,
+        address: Address,
+        waited: Duration,
+        dead_paths: Vec<usize>,
+    ) -> Self {
         let mut total = PathCounters::default();
         for path in &report.paths {
             total.sent += path.sent;
@@ -96,16 +111,38 @@ impl PeerStatus {
             address,
             rtt,
             window: report.window,
+            waited,
+            dead_paths,
             total,
             dead_planes: dead_planes(&report.paths, &address).collect(),
             paths: report.paths,
         }
     }
+
+    /// The part of the packets for this peer that a path has carried.
+    fn share(&self, path: &PathCounters) -> f64 {
+        path.sent as f64 / self.total.sent.max(1) as f64
+    }
+
+    fn is_dead(&self, entropy: usize) -> bool {
+        self.dead_paths.contains(&entropy)
+            || self.dead_planes.contains(&(entropy % self.address.planes().len()))
+    }
 }
 
 impl Status {
-    /// One JSON object, whose keys are the fields' names. `rtt_us` stands for `rtt`.
+    /// One JSON object, whose keys are the fields' names. `rtt_us` stands for `rtt`, and `waited_seconds` for
+    /// `waited`. Each path also has its `source`, `source_port`, `share` and whether it is `dead`.
     pub fn to_json(&self) -> String {
+        let path = |peer: &PeerStatus, (entropy, path): (usize, &PathCounters)| {
+            let (mut fields, source) = (object(named(path)), self.address.source(entropy as u16));
+            fields["source"] = source.to_string().into();
+            fields["source_port"] = source.port().into();
+            fields["rtt_us"] = (path.rtt > 0).then(|| path.rtt as f64 / 1e3).into();
+            fields["share"] = peer.share(path).into();
+            fields["dead"] = peer.is_dead(entropy).into();
+            fields
+        };
         let peer = |it: &PeerStatus| {
             json!({
                 "rank": it.rank,
@@ -114,7 +151,9 @@ impl Status {
                 "window": it.window,
                 "total": object(named(&it.total)),
                 "dead_planes": it.dead_planes,
-                "paths": it.paths.iter().map(|path| object(named(path))).collect::<Value>(),
+                "dead_paths": it.dead_paths,
+                "waited_seconds": it.waited.as_secs_f64(),
+                "paths": it.paths.iter().enumerate().map(|each| path(it, each)).collect::<Value>(),
             })
         };
         let waiting =
@@ -122,7 +161,10 @@ impl Status {
         let status = json!({
             "rank": self.rank,
             "address": self.address.to_string(),
+            "job_id": self.job_id,
             "payload": self.payload,
+            "socket_drops": self.socket_drops,
+            "waited_seconds": self.waited.as_secs_f64(),
             "counters": object(self.counters.named()),
             "peers": self.peers.iter().map(peer).collect::<Value>(),
             "waiting": self.waiting.iter().map(waiting).collect::<Value>(),
@@ -150,6 +192,12 @@ impl Status {
         for (name, count) in self.counters.named() {
             metric(&format!("{name}_total"), &mut std::iter::once((String::new(), count as f64)));
         }
+        metric("socket_drops_total", &mut std::iter::once((String::new(), self.socket_drops as f64)));
+        metric("waited_seconds_total", &mut std::iter::once((String::new(), self.waited.as_secs_f64())));
+        metric(
+            "peer_waited_seconds_total",
+            &mut peers().map(|(labels, peer)| (labels, peer.waited.as_secs_f64())),
+        );
         metric(
             "peer_rtt_seconds",
             &mut peers().filter_map(|(labels, peer)| Some((labels, peer.rtt?.as_secs_f64()))),
@@ -175,6 +223,21 @@ impl Status {
             });
             metric(&format!("path_{name}_total"), &mut paths);
         }
+        let paths = || {
+            peers().flat_map(|(labels, peer)| {
+                peer.paths.iter().enumerate().map(move |(entropy, path)| {
+                    let port = self.address.source(entropy as u16).port();
+                    (format!("{labels},path=\"{entropy}\",source_port=\"{port}\""), peer, entropy, path)
+                })
+            })
+        };
+        let timed = paths().filter(|(.., path)| path.rtt > 0);
+        metric("path_rtt_seconds", &mut timed.map(|(labels, .., path)| (labels, path.rtt as f64 / 1e9)));
+        metric("path_share", &mut paths().map(|(labels, peer, _, path)| (labels, peer.share(path))));
+        metric(
+            "path_dead",
+            &mut paths().map(|(labels, peer, entropy, _)| (labels, u8::from(peer.is_dead(entropy)).into())),
+        );
         text
     }
 }

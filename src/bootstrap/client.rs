@@ -11,28 +11,37 @@ use std::time::Duration;
 use uet_driver::{ErrorKind, Result};
 
 const READ_TIMEOUT: Duration = Duration::from_millis(100);
-/// Enough for the largest group's addresses.
-const MAX_REPLY_BYTES: usize = 16 << 20;
+/// Many times the addresses that a roster has.
+const MAX_REPLY_BYTES: usize = 1 << 20;
+/// So that a hello fits rank 0's limit however it is escaped.
+const MAX_FAILURE_CHARS: usize = 600;
 
 pub(super) fn join(attempt: &mut Attempt) -> Result<(LocalRank, Roster)> {
     let master = attempt.master().map(|(host, port)| format!("rank 0 at {host}:{port}"))?;
-    let (mut redirection, mut was_redirected) = (None, false);
+    // Rank 0 may ask for another route, and for another version of IP.
+    let (mut redirection, mut version) = (None, None);
+    let mut was_redirected = false;
     loop {
-        let problem = match connect_to_rank_0(attempt, redirection.take()) {
+        let problem = match connect_to_rank_0(attempt, redirection) {
             Ok(mut stream) => {
-                let us = attempt.open(stream.local_addr().ok().map(|it| it.ip()))?;
-                let may_move =
-                    !was_redirected && attempt.config.interface.is_none() && attempt.config.planes.is_none();
+                let route = stream.local_addr().ok();
+                let us = attempt.open(route, version);
                 let hello = Hello {
                     rank: attempt.rank,
                     world_size: attempt.size,
                     job: attempt.config.job.clone(),
-                    may_move,
-                    info: us.info.clone(),
+                    may_move: !was_redirected,
+                    info: us.as_ref().ok().map(|us| us.info.clone()),
+                    failure: us
+                        .as_ref()
+                        .err()
+                        .map(|it| it.to_string().chars().take(MAX_FAILURE_CHARS).collect()),
+                    ip_versions: attempt.ip_versions(route),
                 };
                 let sent = stream
                     .set_read_timeout(Some(READ_TIMEOUT))
                     .and_then(|()| stream.write_all(&frame::encode(&hello)));
+                let us = us?;
                 let reply = if sent.is_ok() { await_reply(attempt, &mut stream, &master)? } else { None };
                 match reply {
                     Some(Reply::Roster(roster)) => return Ok((us, roster)),
@@ -43,11 +52,18 @@ pub(super) fn join(attempt: &mut Attempt) -> Result<(LocalRank, Roster)> {
                         (redirection, was_redirected) = (Some(address), true);
                         format!("it asked to be reached at {address}")
                     }
+                    Some(Reply::UseIpVersion(wanted)) => {
+                        version = Some(wanted);
+                        format!("it asked for {wanted}")
+                    }
                     // It may have been an earlier attempt's rank 0, or another job's.
                     None => "it closed the connection".to_owned(),
                 }
             }
-            Err(error) if error.kind() == ErrorKind::Rendezvous => error.to_string(),
+            Err(error) if error.kind() == ErrorKind::Rendezvous => {
+                redirection = None;
+                error.to_string()
+            }
             Err(error) => return Err(error),
         };
         attempt.keep_waiting(|| {
@@ -63,9 +79,16 @@ fn connect_to_rank_0(attempt: &Attempt, redirection: Option<SocketAddr>) -> Resu
         None if attempt.config.master_is_store => {
             let mut store = attempt.connect_to_master()?;
             let mut address = store::look_up(&mut store).map_err(failure)?;
-            // Rank 0 reached the store over loopback, so it is on the store's host.
-            if address.ip().is_loopback() {
-                address.set_ip(store.peer_addr().map_err(failure)?.ip());
+            let address_is_loopback = address.ip().is_loopback();
+            match (store.peer_addr().map_err(failure)?, &mut address) {
+                // Rank 0 reached the store over loopback, so it is on the store's host.
+                (mut host, _) if address_is_loopback => {
+                    host.set_port(address.port());
+                    address = host;
+                }
+                // A link-local address is on the link that leads to the store.
+                (SocketAddr::V6(store), SocketAddr::V6(address)) => address.set_scope_id(store.scope_id()),
+                _ => {}
             }
             attempt.connect([address])
         }

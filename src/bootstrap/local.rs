@@ -1,36 +1,55 @@
 //! This rank at start-up: what it says of itself, and what it makes of what all have said.
 
 use super::frame::{self, Parsed};
-use super::messages::{RankInfo, Roster};
+use super::messages::{RankInfo, Roster, Terms};
 use crate::config::Config;
-use crate::key;
+use crate::{key, links};
 use std::hash::{BuildHasher, RandomState};
 use uet_collective::MAX_RANKS;
-use uet_collective::group::protocol_fingerprint;
+use uet_collective::group::{neighbours, protocol_fingerprint};
 use uet_core::link::{Address, Link};
 use uet_driver::{Driver, Error, ErrorKind, GroupLimits, Options, Result};
 use uet_tss::{Domain, Identity, Secret};
+use uet_udp::LocalAddress;
 
 pub(crate) const MAX_TICKET_BYTES: usize = 2048;
-/// What the two proofs are for. They are part of the protocol.
+/// What the proofs are for. They are part of the protocol.
 const INFO_PROOF: &str = "card";
 const ROSTER_PROOF: &str = "roster";
+const SALTS_PROOF: &str = "salts";
 const BUILD: &str = "a build of uet with protocol";
+/// Up to this size, rank 0 sends every rank all addresses. Beyond it, that would cost the square of the size.
+const MAX_FULL_ROSTER: u32 = 64;
 const SAME_KEY: &str = "copy one UET_KEY_FILE to every host";
 
 /// A rank with its link open, before it knows the others.
 pub(crate) struct LocalRank {
     pub link: Box<dyn Link>,
+    /// What the link is bound to, unless it is the program's own.
+    planes: Vec<LocalAddress>,
     pub(super) info: RankInfo,
     secret: Option<Secret>,
 }
 
 impl LocalRank {
-    pub fn new(link: Box<dyn Link>, config: &Config) -> Result<Self> {
-        Self::with_secret(link, config.key_file.as_deref().map(key::read).transpose()?, config)
+    pub fn open(planes: Vec<LocalAddress>, config: &Config) -> Result<Self> {
+        Self::open_with_secret(planes, read_secret(config)?, config)
     }
 
-    pub(super) fn with_secret(link: Box<dyn Link>, secret: Option<Secret>, config: &Config) -> Result<Self> {
+    pub(super) fn open_with_secret(
+        planes: Vec<LocalAddress>,
+        secret: Option<Secret>,
+        config: &Config,
+    ) -> Result<Self> {
+        let link = links::open_for_rank(&planes, config)?;
+        Ok(Self { planes, ..Self::new(link, secret, config)? })
+    }
+
+    pub fn with_link(link: Box<dyn Link>, config: &Config) -> Result<Self> {
+        Self::new(link, read_secret(config)?, config)
+    }
+
+    fn new(link: Box<dyn Link>, secret: Option<Secret>, config: &Config) -> Result<Self> {
         let mut info = RankInfo {
             address: link.address().to_bytes(),
             max_datagram: link.max_datagram(),
@@ -49,7 +68,7 @@ impl LocalRank {
         };
         info.proof =
             secret.as_ref().map(|secret| secret.prove(INFO_PROOF, &info.signed())).unwrap_or_default();
-        Ok(Self { link, info, secret })
+        Ok(Self { link, planes: Vec::new(), info, secret })
     }
 
     /// What the other ranks need to know, for a runtime to carry to them.
@@ -57,10 +76,30 @@ impl LocalRank {
         frame::encode(&self.info)
     }
 
-    /// Takes every rank's ticket, in order. Each rank then makes the same roster by itself.
+    /// Takes every rank's ticket, in order. Each rank then makes the same terms by itself.
     pub fn join(self, rank: u32, tickets: &[impl AsRef<[u8]>]) -> Result<Membership> {
-        let size = tickets.len().try_into().unwrap_or(u32::MAX);
+        let infos = self.read_tickets(rank, tickets)?;
+        let (infos, size) = (infos.iter().collect::<Vec<_>>(), infos.len() as u32);
+        let roster = self.roster(self.agree(&infos, rank == 0)?, &infos, rank, false);
+        self.accept(roster, rank, size)
+    }
+
+    /// For rank 0, given every rank's ticket: a short message for each rank's [`LocalRank::accept_invitation`].
+    pub fn invite(&self, tickets: &[impl AsRef<[u8]>]) -> Result<Vec<Vec<u8>>> {
+        let infos = self.read_tickets(0, tickets)?;
+        Ok(self.make_rosters(&infos.iter().collect::<Vec<_>>())?.iter().map(frame::encode).collect())
+    }
+
+    pub fn accept_invitation(self, rank: u32, size: u32, invitation: &[u8]) -> Result<Membership> {
         check_rank(rank, size)?;
+        match frame::parse(invitation, invitation.len()) {
+            Parsed::Whole(roster) => self.accept(roster, rank, size),
+            _ => Err(failure("what rank 0 has sent is damaged, or of another version")),
+        }
+    }
+
+    fn read_tickets(&self, rank: u32, tickets: &[impl AsRef<[u8]>]) -> Result<Vec<RankInfo>> {
+        check_rank(rank, tickets.len().try_into().unwrap_or(u32::MAX))?;
         let mut infos = Vec::new();
         for (rank, ticket) in tickets.iter().enumerate() {
             match frame::parse::<RankInfo>(unpadded(ticket.as_ref()), MAX_TICKET_BYTES) {
@@ -77,12 +116,34 @@ impl LocalRank {
                 "the ticket of rank {rank} is not this one's: it is out of order, or of an earlier attempt"
             )));
         }
-        let roster = self.make_roster(&infos.iter().collect::<Vec<_>>(), rank == 0)?;
-        self.accept(roster, rank, size)
+        Ok(infos)
+    }
+
+    /// For rank 0: each rank's roster, from what every rank has said.
+    pub(super) fn make_rosters(&self, infos: &[&RankInfo]) -> Result<Vec<Roster>> {
+        let (terms, size) = (self.agree(infos, true)?, infos.len() as u32);
+        Ok((0..size).map(|rank| self.roster(terms.clone(), infos, rank, size > MAX_FULL_ROSTER)).collect())
+    }
+
+    fn roster(&self, terms: Terms, infos: &[&RankInfo], rank: u32, is_partial: bool) -> Roster {
+        let size = infos.len() as u32;
+        let known = if is_partial && rank > 0 {
+            [vec![rank], neighbours(rank, size)].concat()
+        } else {
+            (0..size).collect()
+        };
+        let addresses =
+            known.into_iter().map(|other| (other, infos[other as usize].address.clone())).collect();
+        let mut roster =
+            Roster { terms, is_partial, addresses, salt: infos[rank as usize].salt, proof: Vec::new() };
+        if let Some(secret) = &self.secret {
+            roster.proof = secret.prove(ROSTER_PROOF, &roster.signed());
+        }
+        roster
     }
 
     /// From what every rank has said, in order. `warns`: this rank warns on behalf of all.
-    pub(super) fn make_roster(&self, infos: &[&RankInfo], warns: bool) -> Result<Roster> {
+    fn agree(&self, infos: &[&RankInfo], warns: bool) -> Result<Terms> {
         let ip_of = |rank: usize| {
             let address = Address::from_bytes(&infos[rank].address);
             address
@@ -93,7 +154,7 @@ impl LocalRank {
             let (ip, first) = (ip_of(rank)?, ip_of(0)?);
             if (ip.is_loopback(), ip.is_ipv4()) != (first.is_loopback(), first.is_ipv4()) {
                 return Err(failure(format!(
-                    "rank {rank} is on {ip} and rank 0 on {first}, which cannot talk: set UET_IFNAME to a network that both are on"
+                    "rank {rank} is on {ip} and rank 0 on {first}, which cannot talk: set UET_IFNAME to a network that both are on, or UET_IP_VERSION"
                 )));
             }
             if let Some((theirs, ours)) = info.common.iter().zip(&infos[0].common).find(|(a, b)| a != b) {
@@ -124,66 +185,70 @@ impl LocalRank {
         }
         let job_id =
             crc32fast::hash(&infos.iter().flat_map(|info| info.nonce.to_le_bytes()).collect::<Vec<_>>()) >> 8;
-        let mut roster = Roster {
-            job_id,
-            addresses: infos.iter().map(|info| info.address.clone()).collect(),
-            max_datagram,
-            capacity,
-            salts: infos.iter().filter_map(|info| info.salt).collect(),
-            proof: Vec::new(),
-        };
-        roster.proof = self
-            .secret
-            .as_ref()
-            .map(|secret| secret.prove(ROSTER_PROOF, &roster.signed()))
-            .unwrap_or_default();
-        Ok(roster)
+        let salts: Vec<_> = infos.iter().filter_map(|info| info.salt).flatten().collect();
+        let salt = self.secret.as_ref().map(|secret| secret.prove(SALTS_PROOF, &salts)).unwrap_or_default();
+        Ok(Terms { job_id, max_datagram, capacity, salt })
     }
 
     /// Checks rank 0's roster, and takes this rank's place in it.
     pub(super) fn accept(self, roster: Roster, rank: u32, size: u32) -> Result<Membership> {
-        let Self { link, info, secret } = self;
-        let addresses: Option<Vec<_>> =
-            roster.addresses.iter().map(|bytes| Address::from_bytes(bytes)).collect();
-        let addresses =
-            addresses.filter(|all| all.len() == size as usize && all[rank as usize] == link.address());
-        let addresses = addresses.ok_or_else(|| {
-            failure("rank 0 sent a list of addresses that is not this group's: check MASTER_PORT")
-        })?;
+        let Self { link, planes, info, secret } = self;
+        let mut addresses = vec![None; size as usize];
+        for (other, bytes) in &roster.addresses {
+            if let Some(address) = addresses.get_mut(*other as usize) {
+                *address = Address::from_bytes(bytes);
+            }
+        }
+        let needed = if roster.is_partial && rank > 0 { neighbours(rank, size) } else { (0..size).collect() };
+        if addresses[rank as usize] != Some(link.address())
+            || needed.iter().any(|&it| addresses[it as usize].is_none())
+        {
+            return Err(failure(
+                "rank 0 sent a list of addresses that is not this group's: check MASTER_PORT",
+            ));
+        }
         // Our own salt makes the key new, whoever has replayed what.
-        let is_fresh = roster.salts.get(rank as usize) == info.salt.as_ref();
+        let is_fresh = roster.salt == info.salt;
         if secret
             .as_ref()
             .is_some_and(|secret| !(is_fresh && secret.verify(ROSTER_PROOF, &roster.signed(), &roster.proof)))
         {
             return Err(failure(format!("rank 0 does not have the key of rank {rank}: {SAME_KEY}")));
         }
-        let domain = secret.map(|secret| {
-            Domain::new(secret.domain_key(roster.salts.as_flattened()), Identity::of_rank(rank))
-        });
-        let limits = GroupLimits::new(size as usize, roster.max_datagram, roster.capacity.min(1 << 30));
-        Ok(Membership { rank, link, addresses, job_id: roster.job_id, limits, domain })
+        let Roster { terms: Terms { job_id, max_datagram, capacity, salt }, is_partial, .. } = roster;
+        let domain = secret.map(|secret| Domain::new(secret.domain_key(&salt), Identity::of_rank(rank)));
+        let limits = GroupLimits::new(size as usize, max_datagram, capacity.min(1 << 30));
+        Ok(Membership { rank, link, planes, addresses, is_partial, job_id, limits, domain })
     }
 }
 
-/// A rank that knows all the others.
+/// A rank that has its place in a job.
 pub(crate) struct Membership {
     pub rank: u32,
-    pub link: Box<dyn Link>,
-    pub addresses: Vec<Address>,
+    link: Box<dyn Link>,
+    pub planes: Vec<LocalAddress>,
+    /// By rank.
+    pub addresses: Vec<Option<Address>>,
+    /// Only rank 0 has all addresses, and the others have their neighbours'.
+    pub is_partial: bool,
     job_id: u32,
     limits: GroupLimits,
     domain: Option<Domain>,
 }
 
 impl Membership {
-    /// Returns every rank's address too.
-    pub fn into_driver(self, config: &Config) -> Result<(Driver, Vec<Address>)> {
+    /// Returns the addresses too.
+    pub fn into_driver(mut self, config: &Config) -> Result<(Driver, Vec<Option<Address>>)> {
+        self.link.close_on_fork();
         let mut options = Options::for_group(&*self.link, self.domain, self.limits)?;
         config.apply(&mut options);
         (options.protocol.job_id, options.protocol.initiator) = (self.job_id, self.rank);
         Ok((Driver::new(self.link, options)?, self.addresses))
     }
+}
+
+pub(super) fn read_secret(config: &Config) -> Result<Option<Secret>> {
+    config.key_file.as_deref().map(key::read).transpose()
 }
 
 pub(super) fn failure(message: impl std::fmt::Display) -> Error {
@@ -207,6 +272,20 @@ fn unpadded(ticket: &[u8]) -> &[u8] {
 mod tests {
     use super::*;
 
+    fn on_loopback(config: &Config) -> LocalRank {
+        LocalRank::open(links::unscoped(&[[127, 0, 0, 1].into()]), config).unwrap()
+    }
+
+    #[test]
+    fn what_rank_0_sends_grows_about_linearly() {
+        let us = on_loopback(&Config::default());
+        let bytes = |size: usize| -> usize {
+            us.invite(&vec![us.ticket(); size]).unwrap().iter().map(Vec::len).sum()
+        };
+        let (small, largest) = (bytes(1024), bytes(MAX_RANKS as usize));
+        assert!(largest < 24 * small && largest < 32 << 20, "{small} and {largest} bytes");
+    }
+
     #[test]
     fn builds_that_would_disagree_refuse_to_join() {
         let edits: [fn(&mut Vec<String>); 2] = [
@@ -216,8 +295,7 @@ mod tests {
         ];
         for edit in edits {
             let config = Config::default();
-            let open = || crate::links::open(&[[127, 0, 0, 1].into()], &config).unwrap();
-            let [ours, mut theirs] = [(); 2].map(|()| LocalRank::new(open(), &config).unwrap());
+            let [ours, mut theirs] = [(); 2].map(|()| on_loopback(&config));
             edit(&mut theirs.info.common);
             let tickets = [ours.ticket(), theirs.ticket()];
             let error = ours.join(0, &tickets).err().unwrap().to_string();

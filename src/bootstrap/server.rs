@@ -1,59 +1,39 @@
-//! Rank 0's side: gathering the others, whoever else connects.
+//! Rank 0's side: gathering the others, and telling each what it needs.
 
-use super::attempt::{Attempt, RETRY};
-use super::frame::{self, Parsed};
+use super::attempt::{Attempt, FAREWELL, RETRY};
+use super::connections::Connections;
 use super::local::{LocalRank, failure};
 use super::messages::{Hello, Reply, Roster};
 use super::store;
-use rustix::io::Errno;
-use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
-use std::time::Duration;
-use uet_driver::Result;
+use crate::config::IpVersion;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
+use std::time::{Duration, Instant};
+use uet_driver::{Error, Result};
 
 const POLL: Duration = Duration::from_millis(2);
-const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_HELLO_BYTES: usize = 4096;
-/// Connections that have not said who they are. A real rank that is pushed out connects again.
-const MAX_PENDING: usize = 256;
-
-#[derive(Default)]
-struct Connections {
-    pending: VecDeque<(TcpStream, Vec<u8>)>,
-    clients: BTreeMap<u32, (TcpStream, Hello)>,
-    /// Ranks that cannot be let in, and must be told why.
-    refused: Vec<TcpStream>,
-    /// Connections that were no rank of this job.
-    strays: usize,
-}
 
 pub(super) fn gather(attempt: &mut Attempt) -> Result<(LocalRank, Roster)> {
-    let mut connections = Connections::default();
-    let outcome = await_ranks(attempt, &mut connections).and_then(|()| make_roster(attempt, &connections));
-    if let strays @ 1.. = connections.strays + connections.pending.len() {
+    let mut connections = Connections::new(attempt.size, attempt.config.job.clone());
+    let outcome = await_ranks(attempt, &mut connections).and_then(|version| {
+        let us = attempt.open(connections.best_local_address(), version)?;
+        let infos = connections.hellos().filter_map(|hello| hello.info.as_ref());
+        let rosters = us.make_rosters(&[&us.info].into_iter().chain(infos).collect::<Vec<_>>())?;
+        Ok((us, rosters))
+    });
+    if let strays @ 1.. = connections.strays() {
         tracing::warn!("rank 0 ignored {strays} connections that were no rank of this job");
     }
-    let reply = frame::encode(&match &outcome {
-        Ok((_, roster)) => Reply::Roster(roster.clone()),
-        Err(error) => Reply::Refusal(error.to_string()),
-    });
-    for mut stream in connections.clients.into_values().map(|client| client.0).chain(connections.refused) {
-        // A rank that does not get it is named by the barrier that follows.
-        let _ = stream
-            .set_nonblocking(false)
-            .and(stream.set_write_timeout(Some(WRITE_TIMEOUT)))
-            .and_then(|()| stream.write_all(&reply));
-    }
-    outcome
+    let (us, mut rosters) = outcome.inspect_err(|error| connections.refuse_all(error))?;
+    connections.answer(|hello, _| Some(Reply::Roster(rosters[hello.rank as usize].clone())));
+    Ok((us, rosters.swap_remove(0)))
 }
 
 fn listen_and_publish(attempt: &mut Attempt) -> Result<TcpListener> {
-    let (host, port) = attempt.master().map(|(host, port)| (host.to_owned(), port))?;
+    let (host, port) = attempt.master()?;
     if !attempt.config.master_is_store {
-        return listen(&host, port);
+        return listen(host, port, attempt.size);
     }
-    let listener = listen(&host, 0)?;
+    let listener = listen(host, 0, attempt.size)?;
     let publish = |mut store: TcpStream| {
         let address = (store.local_addr()?.ip(), listener.local_addr()?.port()).into();
         store::publish(&mut store, address)
@@ -67,7 +47,7 @@ fn listen_and_publish(attempt: &mut Attempt) -> Result<TcpListener> {
 
 /// On every address, since a host's name may mean another one to the other hosts. A loopback
 /// address that was asked for outright is kept.
-fn listen(host: &str, port: u16) -> Result<TcpListener> {
+fn listen(host: &str, port: u16, ranks: u32) -> Result<TcpListener> {
     let listener = match host.parse::<IpAddr>() {
         Ok(ip) if ip.is_loopback() => TcpListener::bind((ip, port)),
         Ok(IpAddr::V4(_)) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)),
@@ -75,35 +55,52 @@ fn listen(host: &str, port: u16) -> Result<TcpListener> {
         _ => TcpListener::bind((Ipv6Addr::UNSPECIFIED, port))
             .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))),
     };
-    let listener = listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-    listener.map_err(|error| {
+    let prepare = |listener: TcpListener| {
+        // All ranks may connect at once.
+        rustix::net::listen(&listener, ranks as i32 + 128)?;
+        listener.set_nonblocking(true).map(|()| listener)
+    };
+    listener.and_then(prepare).map_err(|error| {
         failure(format!("rank 0 cannot listen on TCP port {port}: {error}; choose another MASTER_PORT"))
     })
 }
 
-fn await_ranks(attempt: &mut Attempt, connections: &mut Connections) -> Result<()> {
+/// Returns the version of IP that all have agreed on.
+fn await_ranks(attempt: &mut Attempt, connections: &mut Connections) -> Result<Option<IpVersion>> {
     if attempt.size == 1 {
-        return Ok(());
+        return Ok(None);
     }
     let listener = listen_and_publish(attempt)?;
+    if let Some(error) = attempt.own_failure() {
+        return Err(tell_all(attempt, &listener, connections, error));
+    }
     loop {
-        connections.accept(&listener)?;
-        for (stream, hello) in connections.take_hellos(&attempt.config.job) {
-            if let Err(error) = check(attempt, &hello, connections) {
-                connections.refused.push(stream);
-                return Err(error);
+        let mut rank_failure = None;
+        for (stream, hello) in connections.take_hellos(&listener)? {
+            let checked = check(attempt, &hello, connections);
+            if hello.info.is_none() {
+                let reason = hello.failure.as_deref().unwrap_or("it gave no reason");
+                rank_failure = Some(
+                    failure(format!("rank {} cannot start: {reason}", hello.rank)).with_rank(hello.rank),
+                );
             }
-            connections.clients.insert(hello.rank, (stream, hello));
+            connections.add(stream, hello, checked.is_ok());
+            checked?;
         }
-        if connections.clients.len() + 1 == attempt.size as usize {
-            connections.clients.retain(|_, client| is_open(&client.0));
+        if let Some(error) = rank_failure {
+            return Err(tell_all(attempt, &listener, connections, error));
+        }
+        if connections.is_complete() {
+            connections.forget_closed();
             connections.redirect();
         }
-        if connections.clients.len() + 1 == attempt.size as usize {
-            return Ok(());
+        if connections.is_complete() {
+            let version = agree_on_ip_version(attempt, connections);
+            if connections.is_complete() {
+                return Ok(version);
+            }
         }
-        let size = attempt.size;
-        attempt.keep_waiting(|| connections.missing(size))?;
+        attempt.keep_waiting(|| connections.missing())?;
         std::thread::sleep(POLL);
     }
 }
@@ -115,7 +112,7 @@ fn check(attempt: &Attempt, hello: &Hello, connections: &Connections) -> Result<
             "rank {rank} has WORLD_SIZE={world_size} but rank 0 has {}: give all ranks the same",
             attempt.size
         )))
-    } else if rank == 0 || connections.clients.get(&rank).is_some_and(|client| is_open(&client.0)) {
+    } else if rank == 0 || connections.is_connected(rank) {
         Err(failure(format!(
             "two processes claim to be rank {rank}: give each its own RANK, and each job its own MASTER_PORT"
         )))
@@ -124,95 +121,29 @@ fn check(attempt: &Attempt, hello: &Hello, connections: &Connections) -> Result<
     }
 }
 
-fn make_roster(attempt: &Attempt, connections: &Connections) -> Result<(LocalRank, Roster)> {
-    let us = attempt.open(connections.best_local_address().map(|local| local.ip()))?;
-    let infos: Vec<_> =
-        std::iter::once(&us.info).chain(connections.clients.values().map(|client| &client.1.info)).collect();
-    let roster = us.make_roster(&infos, true)?;
-    Ok((us, roster))
+/// Chooses a version that all ranks have, and sends back those that came with the other.
+fn agree_on_ip_version(attempt: &Attempt, connections: &mut Connections) -> Option<IpVersion> {
+    let mut common = attempt.ip_versions(connections.best_local_address());
+    common.retain(|version| connections.hellos().all(|hello| hello.ip_versions.contains(version)));
+    let version = *common.first()?;
+    connections
+        .answer(|hello, _| (hello.ip_version() != Some(version)).then_some(Reply::UseIpVersion(version)));
+    Some(version)
 }
 
-/// The address of ours that a client connected to.
-fn local_address(stream: &TcpStream) -> Option<SocketAddr> {
-    stream.local_addr().ok().map(|it| (it.ip().to_canonical(), it.port()).into())
-}
-
-impl Connections {
-    fn accept(&mut self, listener: &TcpListener) -> Result<()> {
-        for _ in 0..MAX_PENDING / 2 {
-            match listener.accept() {
-                Ok((stream, _)) if stream.set_nonblocking(true).is_ok() => {
-                    self.pending.push_back((stream, Vec::new()))
-                }
-                Err(error)
-                    if Errno::from_io_error(&error) == Some(Errno::MFILE)
-                        && self.pending.pop_front().is_none() =>
-                {
-                    return Err(failure(format!(
-                        "rank 0 needs a connection for each rank: {error}; raise `ulimit -n`"
-                    )));
-                }
-                _ => break,
-            }
+/// Tells the ranks why the group cannot be formed, and waits a little for those that have yet to come.
+fn tell_all(attempt: &Attempt, listener: &TcpListener, connections: &mut Connections, error: Error) -> Error {
+    let mut told = 1;
+    let deadline = Instant::now() + FAREWELL.min(attempt.config.startup_timeout);
+    loop {
+        told += connections.hellos().count();
+        connections.refuse_all(&error);
+        if told >= attempt.size as usize || Instant::now() >= deadline {
+            return error;
         }
-        self.pending.drain(..self.pending.len().saturating_sub(MAX_PENDING));
-        Ok(())
-    }
-
-    /// Not loopback if any client came another way, and IPv4 if any of those did.
-    fn best_local_address(&self) -> Option<SocketAddr> {
-        self.clients
-            .values()
-            .filter_map(|client| local_address(&client.0))
-            .min_by_key(|local| (local.ip().is_loopback(), local.is_ipv6()))
-    }
-
-    /// Our host's name may mean loopback to the ranks on it, and either IP version to the others.
-    fn redirect(&mut self) {
-        let (Some(best), kind) =
-            (self.best_local_address(), |local: SocketAddr| (local.ip().is_loopback(), local.is_ipv6()))
-        else {
-            return;
-        };
-        self.clients.retain(|_, (stream, hello)| {
-            let must_move =
-                hello.may_move && local_address(stream).is_some_and(|local| kind(local) != kind(best));
-            !(must_move && stream.write_all(&frame::encode(&Reply::Redirect(best))).is_ok())
-        });
-    }
-
-    fn take_hellos(&mut self, job: &Option<String>) -> Vec<(TcpStream, Hello)> {
-        let (mut hellos, mut piece) = (Vec::new(), [0; MAX_HELLO_BYTES]);
-        for (mut stream, mut bytes) in std::mem::take(&mut self.pending) {
-            match stream.read(&mut piece) {
-                Ok(len @ 1..) => bytes.extend(&piece[..len]),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                _ => continue,
-            }
-            match frame::parse(&bytes, MAX_HELLO_BYTES) {
-                Parsed::Whole(hello @ Hello { .. }) if hello.job == *job => hellos.push((stream, hello)),
-                Parsed::Incomplete => self.pending.push_back((stream, bytes)),
-                _ => self.strays += 1,
-            }
+        std::thread::sleep(POLL);
+        for (stream, hello) in connections.take_hellos(listener).unwrap_or_default() {
+            connections.add(stream, hello, true);
         }
-        hellos
     }
-
-    fn missing(&self, size: u32) -> String {
-        let missing: Vec<_> = (1..size)
-            .filter(|rank| !self.clients.contains_key(rank))
-            .map(|rank| format!("rank {rank}"))
-            .collect();
-        let more =
-            if missing.len() > 10 { format!(" and {} more", missing.len() - 10) } else { String::new() };
-        format!(
-            "{}{more} to join: check that each is running, with this MASTER_ADDR and MASTER_PORT",
-            missing[..missing.len().min(10)].join(", ")
-        )
-    }
-}
-
-/// A client says nothing after its hello, so anything to read means that it has gone.
-fn is_open(stream: &TcpStream) -> bool {
-    stream.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }

@@ -12,7 +12,6 @@ use crate::request::{Owned, Request, Start, block_on, lend_mut, lend_ref};
 use crate::status::Status;
 use bytemuck::{cast_slice, cast_slice_mut};
 use std::path::Path;
-use std::time::Duration;
 use uet_collective::{Element, Kind};
 use uet_core::{Counters, DType};
 use uet_driver::{PathReport, ProbePlan, Result};
@@ -24,7 +23,7 @@ use uet_driver::{PathReport, ProbePlan, Result};
 /// later call: form a new group to go on. Errors name ranks by their numbers in the whole job.
 ///
 /// Dropping it tells the other ranks, and waits, usually for a round trip, until they need nothing
-/// more from this one. [`Communicator::close`] also checks that all made the same calls.
+/// more from this one. Sends that are under way get up to 30 s to be received. [`Communicator::close`] also checks that all made the same calls.
 pub struct Communicator(Rank);
 
 /// Forming and ending groups.
@@ -38,8 +37,7 @@ impl Communicator {
     /// [`Candidate`](crate::Candidate) forms a group without a meeting place.
     pub fn join(config: &Config) -> Result<Self> {
         config.check()?;
-        // All ranks have just been heard from, so one that is silent now is not merely late.
-        Self::form(bootstrap::run(config)?, config, config.peer_timeout.min(config.startup_timeout))
+        Self::form(bootstrap::run(config)?, config)
     }
 
     /// Starts [`Communicator::join`], without blocking the caller's thread.
@@ -48,8 +46,8 @@ impl Communicator {
         offload(move || Self::join(&config))
     }
 
-    pub(crate) fn form(membership: Membership, config: &Config, probe_timeout: Duration) -> Result<Self> {
-        start_up::form(membership, config, probe_timeout).map(Self)
+    pub(crate) fn form(membership: Membership, config: &Config) -> Result<Self> {
+        start_up::form(membership, config).map(Self)
     }
 
     /// This rank's number, from 0.
@@ -293,13 +291,7 @@ impl Communicator {
 
     /// Counters for each peer and path, and whom each operation is waiting for. The paths are the first engine's.
     pub fn status(&self) -> Result<Status> {
-        let mut status = self.0.first().runtime.status(Some(self.0.job_rank))?;
-        for member in &self.0.members[1..] {
-            status.counters = [status.counters, member.runtime.counters()].into_iter().sum();
-            status.waiting.extend(member.runtime.inspect(|engine| engine.waiting())?);
-        }
-        status.waiting.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-        Ok(status)
+        self.0.observer().status()
     }
 
     /// Measures the way to another rank, which need not make any call. It takes about half a second.

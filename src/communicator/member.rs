@@ -1,12 +1,17 @@
 //! A rank's place in one group on one engine.
 
-use crate::engine::Work;
+use crate::engine::{Engine, Work};
+use crate::progress::Pollable;
 use crate::request::block_on;
 use crate::runtime::{Runtime, Shared};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use uet_collective::group::{GroupId, Groups};
 use uet_core::Nanos;
 use uet_driver::{Driver, PathReport, ProbePlan, Result};
+
+/// How long leaving a group waits for other ranks to receive the messages that are under way.
+const MAX_SEND_WAIT: Duration = Duration::from_secs(30);
 
 /// Dropping it leaves the group, and closes the engine if no other group uses it.
 pub(super) struct Member {
@@ -36,6 +41,18 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        let _ = self.change(|groups, driver, now| groups.leave(driver, now, self.group));
+        let (Ok(progress), group) = (self.shared().progress(), self.group) else { return };
+        if self.change(|groups, driver, now| groups.leave_after_sends(driver, now, group)).unwrap_or(false) {
+            let has_sent = |engine: &mut Engine, (): &()| {
+                (engine.is_halted() || engine.groups().is_none_or(|groups| !groups.has_requests(group)))
+                    .then_some(())
+            };
+            if progress.block_until(Some(Instant::now() + MAX_SEND_WAIT), |_| (), has_sent).is_none() {
+                tracing::warn!(
+                    "leaving the group with messages that nobody has received in {MAX_SEND_WAIT:?}"
+                );
+            }
+        }
+        let _ = self.change(|groups, driver, now| groups.leave(driver, now, group));
     }
 }

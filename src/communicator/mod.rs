@@ -1,5 +1,6 @@
 //! One rank of a group.
 
+mod addresses;
 mod collective;
 mod handle;
 mod member;

@@ -4,6 +4,7 @@
 use super::collective::{CheckedCall, Collective, Counts};
 use super::member::Member;
 use crate::engine::{CallWork, Work};
+use crate::observer::Observer;
 use crate::request::{Request, Start, Stripe, block_on, lend_both, no_bytes};
 use bytemuck::{cast_slice, cast_slice_mut};
 use uet_collective::{Element, Kind};
@@ -28,6 +29,10 @@ pub(super) struct Rank {
 impl Rank {
     pub fn first(&self) -> &Member {
         &self.members[0]
+    }
+
+    pub fn observer(&self) -> Observer {
+        Observer::new(Some(self.job_rank), self.members.iter().map(Member::shared))
     }
 
     pub fn subgroup(&self, ranks: &[u32]) -> Result<Self> {

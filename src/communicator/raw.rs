@@ -44,6 +44,12 @@ impl InFlight {
         Request::wait_any(&mut requests, Instant::now().checked_add(time))
     }
 
+    /// Gives it a timeout of its own in place of the group's. That too counts from its start, and leaves out any
+    /// time for which the process was stopped.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.request.set_timeout(timeout);
+    }
+
     /// Its error, if that is known already, as it is for an operation that was refused. It takes no lock.
     pub fn error(&self) -> Option<&Error> {
         self.request.known_result()?.as_ref().err()

@@ -1,59 +1,91 @@
 //! From knowing every rank's address to a rank that is ready for calls.
 
+use super::addresses;
 use super::collective::Collective;
 use super::member::Member;
 use super::rank::Rank;
 use crate::bootstrap::{LocalRank, MAX_TICKET_BYTES, Membership};
 use crate::config::Config;
 use crate::engine::Engine;
-use crate::links;
 use crate::runtime::Runtime;
+use crate::{exit, metrics};
 use std::sync::Arc;
 use std::time::Duration;
 use uet_core::ReduceOp;
+use uet_core::link::Address;
 use uet_driver::{ProbePlan, Result};
+use uet_udp::LocalAddress;
 
 const ROUND_TRIP_PROBES: usize = 8;
+/// A candidate that is late needs this long to say so.
+const MIN_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// `probe_timeout` is how long another rank may be silent.
-pub(super) fn form(membership: Membership, config: &Config, probe_timeout: Duration) -> Result<Rank> {
-    let address = membership.link.address();
-    let mut rank = start_engine(membership, config, probe_timeout)?;
-    for engine in 1..config.engines {
-        let mut own = config.clone();
-        if config.port > 0 {
-            own.port = config.port.saturating_add(engine.saturating_mul(config.entropies.saturating_add(1)));
-        }
-        if let Some(path) = &mut own.capture {
-            path.as_mut_os_string().push(format!(".{engine}"));
-        }
-        // Each further engine is a rank of a job of its own, whose tickets travel over the first.
-        let link = links::open(address.planes(), &own).inspect_err(|error| rank.abort(&error.to_string()))?;
-        let us = LocalRank::new(link, &own)?;
-        let (mut ticket, mut tickets) = (us.ticket(), vec![[0; MAX_TICKET_BYTES]; rank.size as usize]);
-        ticket.resize(MAX_TICKET_BYTES, 0);
-        rank.run(Collective::AllGather, Some(&ticket), tickets.as_flattened_mut())?;
-        let membership = us.join(rank.rank, &tickets)?;
-        rank.members.extend(start_engine(membership, &own, config.startup_timeout)?.members);
-    }
-    for member in &rank.members {
-        member.change(|groups, _, _| groups.set_timeout(config.operation_timeout()))?;
-    }
+pub(super) fn form(membership: Membership, config: &Config) -> Result<Rank> {
+    let planes = membership.planes.clone();
+    let (mut rank, addresses) = start_engine(membership, config)?;
+    let finished = finish(&mut rank, &planes, &addresses, config);
+    finished.inspect_err(|error| rank.abort(&format!("it cannot start: {error}")))?;
     tracing::info!(rank = rank.rank, size = rank.size, "joined the group");
     Ok(rank)
 }
 
-fn start_engine(membership: Membership, config: &Config, probe_timeout: Duration) -> Result<Rank> {
-    let (rank, size) = (membership.rank, membership.addresses.len() as u32);
-    let (driver, addresses) = membership.into_driver(config)?;
+fn finish(rank: &mut Rank, planes: &[LocalAddress], addresses: &[Address], config: &Config) -> Result<()> {
+    for engine in 1..config.engines {
+        let mut own = config.clone();
+        if let Some(path) = &mut own.capture {
+            path.as_mut_os_string().push(format!(".{engine}"));
+        }
+        // Each further engine is a rank of a job of its own, whose tickets travel over the first.
+        let us = LocalRank::open(planes.to_vec(), &own)?;
+        let (mut ticket, mut tickets) = (us.ticket(), vec![[0; MAX_TICKET_BYTES]; rank.size as usize]);
+        ticket.resize(MAX_TICKET_BYTES, 0);
+        rank.run(Collective::AllGather, Some(&ticket), tickets.as_flattened_mut())?;
+        rank.members.extend(start_engine(us.join(rank.rank, &tickets)?, &own)?.0.members);
+    }
+    for member in &rank.members {
+        member.change(|groups, _, _| groups.set_timeout(config.operation_timeout()))?;
+    }
+    if let Some(base) = config.metrics {
+        let observer = rank.observer();
+        let server = metrics::serve_rank(base, rank.rank, addresses, move || observer.status())?;
+        rank.first().runtime.keep(server);
+    }
+    Ok(())
+}
+
+/// Returns every rank's address too.
+fn start_engine(membership: Membership, config: &Config) -> Result<(Rank, Vec<Address>)> {
+    let (rank, size, is_partial) =
+        (membership.rank, membership.addresses.len() as u32, membership.is_partial);
+    let (driver, known) = membership.into_driver(config)?;
     let (offered, can_pace) = (driver.full_datagram(), driver.can_pace());
-    let engine = Engine::for_rank(driver, Some(config.startup_timeout), rank, &addresses)?;
+    let engine = Engine::for_rank(driver, Some(config.startup_timeout), rank, &known)?;
     let group = engine.groups().expect("a rank has groups").world();
     let member = Member { runtime: Arc::new(Runtime::start(engine, true)?), group };
+    member.change(|groups, _, _| groups.set_stall_warning(config.stall_warning()))?;
+    exit::register(member.shared());
     let rank = Rank { members: vec![member], rank, size, job_rank: rank, precise: config.precise };
 
-    let (longest, all_can_pace) = agree_on_path_mtu(&rank, offered, can_pace, probe_timeout)
-        .map_err(|error| error.context("at start-up"))?;
+    let probe_timeout = config.peer_timeout.max(MIN_PROBE_TIMEOUT).min(config.startup_timeout);
+    let agree = || {
+        agree_on_paths(&rank, offered, can_pace, probe_timeout)?;
+        if is_partial {
+            addresses::spread(&rank, &known)
+        } else {
+            Ok(known.iter().flatten().copied().collect())
+        }
+    };
+    let addresses = agree().map_err(|error| {
+        // Ranks that are no neighbours of the one at fault would otherwise only hear that this one has left.
+        let _ = rank.first().change(|groups, driver, now| groups.fail(driver, now, group, &error));
+        error.context("at start-up")
+    })?;
+    Ok((rank, addresses))
+}
+
+/// `probe_timeout` is how long another rank may be silent.
+fn agree_on_paths(rank: &Rank, offered: usize, can_pace: bool, probe_timeout: Duration) -> Result<()> {
+    let (longest, all_can_pace) = agree_on_path_mtu(rank, offered, can_pace, probe_timeout)?;
     if longest < offered && rank.rank == 0 {
         tracing::warn!(
             "the network drops datagrams of {offered} bytes, so all ranks will send at most {longest}: check the MTU of each hop"
@@ -62,12 +94,11 @@ fn start_engine(membership: Membership, config: &Config, probe_timeout: Duration
     tracing::debug!(datagram = longest, "the ranks have agreed on the path MTU");
     rank.first().change(|_, driver, _| driver.limit_datagrams(longest))??;
     if all_can_pace {
-        let round_trip =
-            agree_on_round_trip(&rank, probe_timeout).map_err(|error| error.context("at start-up"))?;
+        let round_trip = agree_on_round_trip(rank, probe_timeout)?;
         let paces = rank.first().change(|_, driver, _| driver.set_job_round_trip(round_trip))?;
         tracing::info!(?round_trip, paces, "the ranks have agreed on the round trip");
     }
-    Ok(rank)
+    Ok(())
 }
 
 /// Each rank probes a few others, and all take the least that any has found. They also learn whether all can pace.

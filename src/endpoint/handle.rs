@@ -4,6 +4,7 @@ use super::region::Region;
 use crate::config::Config;
 use crate::engine::{Descriptors, Engine, Output, Timeout, Work};
 use crate::failed::Failed;
+use crate::observer::Observer;
 use crate::offload::offload;
 use crate::pending::{
     Immediate, Pending, PendingFetch, PendingImmediate, PendingOperation, PendingRecv, envelope, fetched,
@@ -13,7 +14,7 @@ use crate::progress::Pollable;
 use crate::request::{Owned, Request, Start, block_on, lend_mut, lend_ref};
 use crate::runtime::Runtime;
 use crate::status::Status;
-use crate::{key, links};
+use crate::{key, links, metrics};
 use bytemuck::cast_slice;
 use smallvec::SmallVec;
 use std::net::IpAddr;
@@ -63,7 +64,8 @@ impl Endpoint {
     /// Opens an endpoint on [`Config::interface`] or [`Config::planes`], or else on the first interface that is
     /// neither a container's bridge nor loopback.
     pub fn open(config: &Config) -> Result<Self> {
-        Self::bind_planes(&links::addresses(config, None)?, config)
+        config.check()?;
+        Self::start(links::open_for_endpoint(&links::addresses(config, None)?, config)?, config)
     }
 
     /// Opens an endpoint on one of this host's addresses.
@@ -75,7 +77,7 @@ impl Endpoint {
     /// be on the same planes, in the same order.
     pub fn bind_planes(ips: &[IpAddr], config: &Config) -> Result<Self> {
         config.check()?;
-        Self::start(links::open(ips, config)?, config)
+        Self::start(links::open_for_endpoint(&links::unscoped(ips), config)?, config)
     }
 
     /// Opens one on a link of the caller's own. Impairment and capture still apply.
@@ -84,7 +86,8 @@ impl Endpoint {
         Self::start(links::wrap(Box::new(link), config)?, config)
     }
 
-    fn start(link: Box<dyn Link>, config: &Config) -> Result<Self> {
+    fn start(mut link: Box<dyn Link>, config: &Config) -> Result<Self> {
+        link.close_on_fork();
         // Endpoints agree on no fresh key, so a random identity sets each one's packet keys apart.
         let domain = match &config.key_file {
             Some(path) => Some(Domain::new(
@@ -100,11 +103,12 @@ impl Endpoint {
         driver.memory_mut().set_reducer(uet_collective::place);
         let address = driver.address();
         let engine = Engine::for_endpoint(driver, config.operation_timeout(), config.accept_peers);
-        Ok(Self {
-            runtime: Runtime::start(engine, config.progress_thread)?,
-            address,
-            descriptors: OnceLock::new(),
-        })
+        let runtime = Runtime::start(engine, config.progress_thread)?;
+        if let Some(base) = config.metrics {
+            let observer = Observer::new(None, [&runtime.shared]);
+            runtime.keep(metrics::serve_endpoint(base, move || observer.status())?);
+        }
+        Ok(Self { runtime, address, descriptors: OnceLock::new() })
     }
 
     /// What peers need to reach this endpoint.
@@ -159,7 +163,7 @@ impl Endpoint {
 
     /// Counters for each peer and path, and whom each operation is waiting for.
     pub fn status(&self) -> Result<Status> {
-        self.runtime.status(None)
+        Observer::new(None, [&self.runtime.shared]).status()
     }
 }
 

@@ -3,6 +3,7 @@
 mod clock;
 mod completions;
 mod notifier;
+mod paths;
 mod planes;
 mod requests;
 mod work;

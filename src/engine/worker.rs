@@ -3,8 +3,9 @@
 use super::clock::Clock;
 use super::completions::CompletionQueue;
 use super::notifier::{Descriptors, Notifier};
+use super::paths::PathMonitor;
 use super::planes::PlaneMonitor;
-use super::requests::{Owner, RequestKey, Requests, State};
+use super::requests::{Owner, Request, RequestKey, Requests, State};
 use super::work::{CallWork, Output, Timeout, Work};
 use crate::progress::Pollable;
 use crate::status::Waiting;
@@ -14,7 +15,7 @@ use std::task::Waker;
 use std::time::Duration;
 use uet_collective::group::{Call, Groups, Message};
 use uet_core::link::Address;
-use uet_core::{Nanos, Span};
+use uet_core::{Nanos, PeerId, Span};
 use uet_driver::{
     Completion, CompletionKind, Driver, Error, ErrorKind, Operation, OperationId, Result, UserBuffer,
 };
@@ -33,6 +34,7 @@ pub(crate) struct Engine {
     queue: CompletionQueue,
     notifier: Option<Notifier>,
     planes: PlaneMonitor,
+    paths: PathMonitor,
     timeout: Option<Duration>,
     accepts_peers: bool,
     /// How often it has been polled and when last, and whether there may be more to do at once.
@@ -56,6 +58,7 @@ impl Engine {
             queue: CompletionQueue::default(),
             notifier: None,
             planes: PlaneMonitor::default(),
+            paths: PathMonitor::default(),
             timeout,
             accepts_peers,
             polls: 0,
@@ -71,7 +74,7 @@ impl Engine {
         mut driver: Driver,
         timeout: Option<Duration>,
         rank: u32,
-        ranks: &[Address],
+        ranks: &[Option<Address>],
     ) -> Result<Self> {
         let groups = Groups::join(&mut driver, 0, rank, ranks, timeout)?;
         Ok(Self { groups: Some(groups), ..Self::for_endpoint(driver, timeout, false) })
@@ -184,6 +187,15 @@ impl Engine {
         }
     }
 
+    /// For a group's request.
+    pub fn set_timeout(&mut self, key: RequestKey, timeout: Duration) {
+        if let (Some(&mut Request { state: State::InGroup(id), .. }), Some(groups)) =
+            (self.requests.get_mut(key), &mut self.groups)
+        {
+            groups.set_request_timeout(id, timeout);
+        }
+    }
+
     /// Polls for a caller that is testing a request, unless the link has been read since its last test.
     /// So testing many requests in a round reads the link once.
     pub fn poll_for(&mut self, key: RequestKey) {
@@ -251,6 +263,16 @@ impl Engine {
         self.linger_until = Some(now + LINGER);
     }
 
+    /// Leaves all groups and closes, for a process that is exiting. Returns false if a request is under way, since
+    /// its buffers may be gone, or its thread may still be running.
+    pub fn close_if_idle(&mut self) -> bool {
+        let is_idle = self.linger_until.is_none() && self.requests.all_running().is_empty();
+        if is_idle && self.with_groups(Groups::leave_all).is_ok() {
+            self.close();
+        }
+        is_idle
+    }
+
     /// Whether closing is over. Other ranks' calls need our unacknowledged data, so that is waited for until it is
     /// delivered or they are dead. Closing the PDCs only spares peers some retries, and gets [`LINGER`].
     pub fn is_closed(&self) -> bool {
@@ -258,6 +280,15 @@ impl Engine {
         self.is_halted
             || self.driver.is_closed()
             || (has_lingered && !self.groups.as_ref().is_some_and(Groups::owes_data))
+    }
+
+    /// See [`Groups::waits`].
+    pub fn waits(&self) -> (&[Nanos], Nanos) {
+        self.groups.as_ref().map_or((&[], 0), |groups| groups.waits(self.clock.now()))
+    }
+
+    pub fn dead_paths(&self, peer: PeerId) -> Vec<usize> {
+        self.paths.dead(peer)
     }
 
     /// Oldest first.
@@ -448,6 +479,7 @@ impl Pollable for Engine {
         }
         if !self.requests.is_empty() {
             self.planes.poll(&self.driver, now);
+            self.paths.poll(&self.driver, now, if self.groups.is_some() { "rank" } else { "peer" });
         }
         (self.polls, self.polled_at) = (self.polls + 1, now);
         self.is_busy = received || completed || bursts > 0;

@@ -8,4 +8,4 @@ mod udp;
 mod wrapper;
 
 pub use backend::open_link;
-pub(crate) use backend::{addresses, open, prepare, wrap};
+pub(crate) use backend::{addresses, open_for_endpoint, open_for_rank, prepare, unscoped, wrap};

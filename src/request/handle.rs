@@ -144,6 +144,15 @@ impl Request {
         }
     }
 
+    /// For a group's request.
+    pub fn set_timeout(&self, timeout: Duration) {
+        for guard in &self.guards {
+            if let Some((progress, key)) = guard.shared.progress().ok().zip(guard.key) {
+                progress.change(|engine| engine.set_timeout(key, timeout));
+            }
+        }
+    }
+
     /// Cancels a receive unless a message has matched it. Returns whether it did.
     pub fn cancel_unmatched(&mut self) -> bool {
         self.first().is_some_and(|(progress, key)| progress.change(|engine| engine.cancel_unmatched(key)))

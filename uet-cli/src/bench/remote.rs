@@ -44,11 +44,9 @@ pub fn sweep(
         _ => return Err(usage("--mode rudi is for write and read, and --mode uud for pingpong")),
     };
     let (mut own, other) = (config.clone(), 1 - group.rank() as usize);
-    own.port = if config.port == 0 {
-        0
-    } else {
-        config.port.saturating_add(config.engines.saturating_mul(config.entropies + 1))
-    };
+    // The endpoints exchange their addresses, so any free block of ports will do.
+    own.metrics = None;
+    own.port_blocks.get_or_insert(256);
     if let Some(path) = &mut own.capture {
         path.as_mut_os_string().push(".endpoint");
     }

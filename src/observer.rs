@@ -1,0 +1,70 @@
+//! Taking the status of a rank or an endpoint, from any thread.
+
+use crate::engine::Engine;
+use crate::runtime::Shared;
+use crate::status::{PeerStatus, Status};
+use std::sync::Arc;
+use std::time::Duration;
+use uet_core::PeerId;
+use uet_driver::Result;
+
+/// Peers whose counters are copied each time that a status takes the lock, so that it never holds it for long.
+const PEERS_PER_LOCK: usize = 16;
+
+pub(crate) struct Observer {
+    rank: Option<u32>,
+    engines: Vec<Arc<Shared>>,
+}
+
+impl Observer {
+    pub fn new<'a>(rank: Option<u32>, engines: impl IntoIterator<Item = &'a Arc<Shared>>) -> Self {
+        Self { rank, engines: engines.into_iter().cloned().collect() }
+    }
+
+    /// The peers and the waits are the first engine's.
+    pub fn status(&self) -> Result<Status> {
+        let first = self.engines[0].progress()?;
+        let mut ids: Vec<_> = first.inspect(|engine| engine.driver().protocol().peer_ids().collect());
+        ids.sort_by_key(|peer| peer.0);
+        let (earlier, last) = ids.split_at(ids.len().saturating_sub(PEERS_PER_LOCK));
+        let mut peers = Vec::new();
+        for batch in earlier.chunks(PEERS_PER_LOCK) {
+            first.inspect(|engine| add_peers(engine, batch, &mut peers));
+        }
+        // The totals are taken with the last batch, so with few peers all is of one moment.
+        let mut status = first.inspect(|engine| {
+            add_peers(engine, last, &mut peers);
+            let (driver, (waits, current_wait)) = (engine.driver(), engine.waits());
+            Status {
+                rank: self.rank,
+                job_id: driver.protocol().config().job_id,
+                address: driver.address(),
+                payload: driver.protocol().config().payload_size as usize,
+                counters: driver.protocol().counters(),
+                socket_drops: driver.link().dropped(),
+                waited: Duration::from_nanos(waits.iter().sum::<u64>() + current_wait),
+                peers,
+                waiting: engine.waiting(),
+            }
+        });
+        for engine in &self.engines[1..] {
+            engine.progress()?.inspect(|engine| {
+                status.counters = [status.counters, engine.driver().protocol().counters()].into_iter().sum();
+                status.socket_drops += engine.driver().link().dropped();
+                status.waiting.extend(engine.waiting());
+            });
+        }
+        status.waiting.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        Ok(status)
+    }
+}
+
+fn add_peers(engine: &Engine, ids: &[PeerId], peers: &mut Vec<PeerStatus>) {
+    let (driver, (waits, _)) = (engine.driver(), engine.waits());
+    for &peer in ids {
+        if let Some((report, address)) = driver.protocol().peer_report(peer).zip(driver.peer_address(peer)) {
+            let waited = Duration::from_nanos(waits.get(peer.0 as usize).copied().unwrap_or(0));
+            peers.push(PeerStatus::new(report, address, waited, engine.dead_paths(peer)));
+        }
+    }
+}
