@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from . import _native
 from ._arguments import optional_unsigned, unsigned
+from ._exit import leave_at_exit
 from ._request import Request
 from ._settings import Settings, as_text
 
@@ -25,12 +26,17 @@ class Communicator:
     def __init__(self, settings: Settings = None) -> None:
         """Joins the group that the environment describes. `settings` take its variables' place."""
         self._group = _native.Group(as_text(settings))
+        leave_at_exit(self)
 
     @classmethod
     def _of(cls, group: _native.Group) -> Self:
         self = cls.__new__(cls)
         self._group = group
+        leave_at_exit(self)
         return self
+
+    def _leave(self) -> None:
+        self._group.close(False)
 
     @property
     def rank(self) -> int:
@@ -145,7 +151,7 @@ class Communicator:
         return self.subgroup(sorted(alike, key=lambda rank: pairs[2 * rank + 1]))
 
     def status(self) -> dict[str, Any]:
-        """Counters for each peer and path, and whom each operation is waiting for."""
+        """Figures for each peer and path, the time spent waiting for each rank, and what is waiting now."""
         return dict(json.loads(self._group.status()))
 
     def abort(self, reason: str) -> None:

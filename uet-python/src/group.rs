@@ -16,6 +16,8 @@ pub struct Candidate {
     candidate: Mutex<Option<uet::Candidate>>,
     #[pyo3(get)]
     ticket: Vec<u8>,
+    #[pyo3(get)]
+    ip_version: u8,
 }
 
 #[pymethods]
@@ -25,17 +27,30 @@ impl Candidate {
     fn new(py: Python, settings: HashMap<String, String>, untimed: bool) -> PyResult<Self> {
         let mut config = config(&settings)?;
         if untimed {
-            config.timeout = Duration::MAX;
+            (config.stall_warning, config.timeout) = (Some(config.stall_warning()), Duration::MAX);
         }
         let candidate = interruptible(py, move || uet::Candidate::new(&config))?;
-        Ok(Self { ticket: candidate.ticket(), candidate: Mutex::new(Some(candidate)) })
+        let ip_version = if candidate.address().listening().is_ipv4() { 4 } else { 6 };
+        Ok(Self { ticket: candidate.ticket(), ip_version, candidate: Mutex::new(Some(candidate)) })
     }
 
     fn join(&self, py: Python, rank: u32, tickets: Vec<Vec<u8>>) -> PyResult<Group> {
-        let candidate =
-            lock(&self.candidate).take().ok_or_else(|| invalid("a candidate joins once: make another"))?;
+        let candidate = lock(&self.candidate).take().ok_or_else(has_joined)?;
         interruptible(py, move || candidate.join(rank, &tickets)).map(Group::of)
     }
+
+    fn invite(&self, tickets: Vec<Vec<u8>>) -> PyResult<Vec<Vec<u8>>> {
+        lock(&self.candidate).as_ref().ok_or_else(has_joined)?.invite(&tickets).map_err(raise)
+    }
+
+    fn join_invited(&self, py: Python, rank: u32, size: u32, invitation: Vec<u8>) -> PyResult<Group> {
+        let candidate = lock(&self.candidate).take().ok_or_else(has_joined)?;
+        interruptible(py, move || candidate.join_invited(rank, size, &invitation)).map(Group::of)
+    }
+}
+
+fn has_joined() -> PyErr {
+    invalid("a candidate joins once: make another")
 }
 
 #[pyclass(frozen)]

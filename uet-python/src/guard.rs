@@ -46,7 +46,7 @@ impl<P: Send> RequestGuard<P> {
         &self,
         py: Python,
         seconds: Option<f64>,
-        wait_timeout: fn(&mut P, Duration) -> Option<T>,
+        wait_timeout: impl Fn(&mut P, Duration) -> Option<T> + Sync,
     ) -> PyResult<Outcome<T>> {
         let outcome = retry(py, seconds, |time| {
             if self.is_cancelled.load(Relaxed) {

@@ -4,6 +4,8 @@ use crate::errors::{exception, invalid, raise};
 use crate::guard::{Outcome, RequestGuard};
 use crate::memory::Memory;
 use pyo3::prelude::*;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 use uet::{Collective, ErrorKind, InFlight, RawCalls};
 
 /// Starts a group's operations.
@@ -62,18 +64,28 @@ impl Starter<'_> {
     }
 
     fn request(&self, operation: InFlight, buffers: [Option<Memory>; 2]) -> Request {
-        Request(RequestGuard::new(operation, buffers, self.process))
+        Request { guard: RequestGuard::new(operation, buffers, self.process), new_timeout: AtomicU64::new(0) }
     }
 }
 
 #[pyclass(frozen)]
-pub struct Request(RequestGuard<InFlight>);
+pub struct Request {
+    guard: RequestGuard<InFlight>,
+    /// In nanoseconds, or 0. Whichever thread is waiting for the operation passes it on.
+    new_timeout: AtomicU64,
+}
 
 #[pymethods]
 impl Request {
     /// Returns `None` if the time is up, and else the sender and count of a receive, or zeros.
     fn wait(&self, py: Python, seconds: Option<f64>) -> PyResult<Option<(u32, usize)>> {
-        match self.0.wait(py, seconds, InFlight::wait_timeout)? {
+        let wait = |operation: &mut InFlight, time| {
+            if let nanos @ 1.. = self.new_timeout.swap(0, Relaxed) {
+                operation.set_timeout(Duration::from_nanos(nanos));
+            }
+            operation.wait_timeout(time)
+        };
+        match self.guard.wait(py, seconds, wait)? {
             Outcome::Ended(Ok(Some(received))) => Ok(Some((received.from, received.count))),
             Outcome::Ended(Ok(None)) => Ok(Some((0, 0))),
             Outcome::Ended(Err(error)) => Err(raise(error)),
@@ -82,7 +94,12 @@ impl Request {
         }
     }
 
+    /// Counted from the operation's start. It takes effect in the next wait, or the current one.
+    fn set_timeout(&self, seconds: f64) {
+        self.new_timeout.store(((seconds * 1e9) as u64).max(1), Relaxed);
+    }
+
     fn cancel(&self, py: Python) -> PyResult<()> {
-        self.0.cancel(py)
+        self.guard.cancel(py)
     }
 }

@@ -1,9 +1,8 @@
 """Forming a group through PyTorch's store."""
 
+import json
 import os
-import secrets
 import socket
-import time
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import torch.distributed as dist
 from .. import _native
 from .._errors import Error
 from .group import ProcessGroupUet
+from .meeting import Meeting
 
 _INTERFACE_SETTINGS = ("UET_IFNAME", "UET_PLANES", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
 
@@ -27,53 +27,64 @@ def create(options: Any) -> ProcessGroupUet:
 
 
 def _join(store: Any, rank: int, size: int, seconds: float) -> _native.Group:
-    prefix = _choose_prefix(store, size, seconds) if rank == 0 else _learn_prefix(store, rank)
-
-    def exchange(name: str, ours: bytes) -> list[bytes]:
-        store.set(f"{prefix}/{name}/{rank}", ours)
-        return [store.get(f"{prefix}/{name}/{other}") for other in range(size)]
-
-    settings = {"UET_TIMEOUT": str(min(max(seconds, 10), 1e6))}
-    is_one_host = len(set(exchange("host", _host()))) == 1
-    if not any(os.environ.get(name) for name in _INTERFACE_SETTINGS):
-        settings["UET_IFNAME"] = "127.0.0.1/32" if is_one_host else _route_to_master()
-    candidate = _native.Candidate(settings, True)
-    return candidate.join(rank, exchange("ticket", candidate.ticket))
+    meeting = Meeting(store, rank, size, seconds)
+    settings = {"UET_TIMEOUT": str(min(max(seconds, 10), 1e6)), **_address_settings(meeting, _store_host(store))}
+    candidate = _open(meeting, settings)
+    if candidate is None:
+        try:
+            candidate = _open(meeting, {**settings, "UET_IP_VERSION": "4"})
+        except Error:
+            candidate = _open(meeting, {**settings, "UET_IP_VERSION": "6"})
+    assert candidate is not None
+    return candidate.join_invited(rank, size, meeting.exchange(candidate.ticket, candidate.invite))
 
 
-def _choose_prefix(store: Any, size: int, seconds: float) -> str:
-    """A fresh one, as the store may hold the keys of earlier attempts, of any size and cut short anywhere."""
-    prefix, deadline = f"uet/{secrets.token_hex(8)}", time.monotonic() + seconds
-    for rank in range(1, size):
-        while not store.check([f"{prefix}/host/{rank}"]):
-            if time.monotonic() > deadline:
-                raise Error(
-                    "rendezvous", f"rank {rank} did not join in {seconds:g} s: check that it is running"
-                )
-            store.set(f"uet/welcome/{store.get(f'uet/hello/{rank}').decode()}", prefix)
-            time.sleep(0.002)
-    return prefix
-
-
-def _learn_prefix(store: Any, rank: int) -> str:
-    store.set(f"uet/hello/{rank}", nonce := secrets.token_hex(8))
-    return str(store.get(f"uet/welcome/{nonce}").decode())
-
-
-def _host() -> bytes:
-    """The same for processes that share a loopback interface."""
-    return Path("/proc/sys/kernel/random/boot_id").read_bytes() + os.readlink(b"/proc/self/ns/net")
-
-
-def _route_to_master() -> str:
-    """Our address on it as a CIDR block, or nothing if it is loopback or unknown."""
+def _open(meeting: Meeting, settings: dict[str, str]) -> _native.Candidate | None:
+    """Opens this rank's sockets. Returns nothing if the ranks have chosen different versions of IP."""
+    candidate, outcome = None, b""
     try:
-        family, kind, _, _, master = socket.getaddrinfo(os.environ["MASTER_ADDR"], 1, type=socket.SOCK_DGRAM)[
-            0
-        ]
-        with socket.socket(family, kind) as unused:
-            unused.connect(master)
-            ours = ip_address(unused.getsockname()[0])
-    except (KeyError, OSError):
+        candidate = _native.Candidate(settings, True)
+        outcome = bytes([candidate.ip_version])
+    except Error as error:
+        meeting.exchange(error, list)
+    versions = meeting.exchange(outcome, lambda all: [bytes(set(b"".join(all)))] * len(all))
+    return candidate if len(versions) == 1 else None
+
+
+def _address_settings(meeting: Meeting, store_host: str) -> dict[str, str]:
+    """What the library needs to choose an address: where the store is, and whether there is another host at all."""
+
+    def decide(said: list[bytes]) -> list[bytes]:
+        hosts, addresses = zip(*map(json.loads, said), strict=True)
+        return [json.dumps([len(set(hosts)) == 1, max(addresses)]).encode()] * len(said)
+
+    address = _resolve(store_host)
+    is_one_host, seen_by_others = json.loads(meeting.exchange(json.dumps([_host(), address]).encode(), decide))
+    # On the store's own host its name may mean loopback, which is not the way that the others take.
+    settings = {"MASTER_ADDR": store_host if address else seen_by_others}
+    if os.environ.get("GLOO_SOCKET_IFNAME"):
+        # It is Gloo that this backend replaces.
+        settings["NCCL_SOCKET_IFNAME"] = ""
+    if is_one_host and not any(os.environ.get(name) for name in _INTERFACE_SETTINGS):
+        settings["UET_IFNAME"] = "=lo"
+    return settings
+
+
+def _store_host(store: Any) -> str:
+    while isinstance(store, dist.PrefixStore):
+        store = store.underlying_store
+    return str(store.host) if isinstance(store, dist.TCPStore) else os.environ.get("MASTER_ADDR", "")
+
+
+def _resolve(host: str) -> str:
+    """Its address, or nothing if that is loopback or unknown."""
+    try:
+        address = ip_address(socket.getaddrinfo(host, 1, type=socket.SOCK_DGRAM)[0][4][0])
+    except (OSError, ValueError):
         return ""
-    return "" if ours.is_loopback else f"{ours}/{ours.max_prefixlen}"
+    return "" if address.is_loopback or address.is_unspecified else str(address)
+
+
+def _host() -> str:
+    """The same for processes that share a loopback interface."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/net")

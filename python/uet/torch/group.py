@@ -1,9 +1,7 @@
 """The process group: PyTorch's methods as the transport's collectives."""
 
-import atexit
 import os
 import time
-import weakref
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any, TypeAlias
@@ -15,6 +13,7 @@ from torch.distributed import ProcessGroup, ReduceOp
 
 from .. import _native
 from .._errors import Error
+from .._exit import leave_at_exit
 from .tensors import Staging, op_name, scale
 from .work import Memory, UetWork, Watcher
 
@@ -23,7 +22,6 @@ Tensors: TypeAlias = list[Tensor]
 _Call: TypeAlias = tuple[object, object, dict[str, Any]]
 # PyTorch's tags are positive 32-bit integers, so no user has this one.
 _ROLL_CALL = 2**32 - 1
-_OPEN: "weakref.WeakSet[ProcessGroupUet]" = weakref.WeakSet()
 
 
 class _Stub(Backend):
@@ -68,7 +66,7 @@ class ProcessGroupUet(ProcessGroup):
             ) from None
         self._register_backend(torch.device("cpu"), ProcessGroup.BackendType.CUSTOM, self._stub)
         self._set_default_backend(ProcessGroup.BackendType.CUSTOM)
-        _OPEN.add(self)
+        leave_at_exit(self)
 
     def _run(
         self, kind: str, opts: Any, inputs: Tensors, outputs: Tensors, plan: Callable[[Staging], list[_Call]]
@@ -287,6 +285,11 @@ class ProcessGroupUet(ProcessGroup):
             self._watcher.stop()
             self.native.close(False)
 
+    def _leave(self) -> None:
+        # First, since that ends the collectives which the watcher would wait for.
+        self.native.close(False)
+        self.shutdown()
+
     def abort(self) -> None:
         self.native.abort("ProcessGroup.abort was called")
         self.shutdown()
@@ -298,12 +301,3 @@ class ProcessGroupUet(ProcessGroup):
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
-
-
-@atexit.register
-def _leave_all() -> None:
-    """A rank's last small messages may still need repair, and the others should hear that it has gone."""
-    for group in list(_OPEN):
-        if group._process == os.getpid():
-            group.native.close(False)
-            group.shutdown()

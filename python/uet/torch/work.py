@@ -1,6 +1,5 @@
 """Operations as PyTorch waits for them."""
 
-import json
 import threading
 import time
 from collections import deque
@@ -42,7 +41,8 @@ class UetWork(Work):
     ) -> None:
         super().__init__()
         self._group, self._requests, self._after, self._outputs = group, requests, after, outputs
-        self._seconds, self._deadline = seconds, time.monotonic() + seconds if is_timed else float("inf")
+        self._seconds, self._started = seconds, time.monotonic()
+        self._deadline = self._started + seconds if is_timed else float("inf")
         self._lock = threading.Lock()
         self._error: Exception | None = None
         self._future: torch.futures.Future[list[Tensor]] | None = None
@@ -56,27 +56,30 @@ class UetWork(Work):
         """Whether it ends within that time. At the group's timeout it ends by failing the group."""
         if self.has_ended:
             return True
-        until, error = min(time.monotonic() + seconds, self._deadline), None
+        until, error = time.monotonic() + seconds, None
         try:
             for request in self._requests:
-                if (message := request.wait(until - time.monotonic())) is None:
+                while (message := request.wait(min(until, self._deadline) - time.monotonic())) is None:
                     if until < self._deadline:
                         return False
-                    raise self.time_out(self._seconds)
+                    self._expire()
                 self.message = message
             if not all(work.settle(until - time.monotonic()) for work in self.earlier):
                 return False
         except Error as failure:
             error = failure
+            if failure.kind == "timeout":
+                # A message that times out would fail alone.
+                self._group.abort(str(failure))
         self._end(error)
         return True
 
-    def time_out(self, seconds: float) -> Error:
-        waiting = json.loads(self._group.status())["waiting"][:1]
-        what = "".join(f" in {it['operation']}, waiting for ranks {it['ranks']}" for it in waiting)
-        message = f"timed out after {seconds:g} s{what}: see whether they made the call, or raise the timeout"
-        self._group.abort(message)
-        return Error("timeout", message)
+    def _expire(self) -> None:
+        """The library has the last word: it leaves out pauses of the process, and finds the ranks at fault."""
+        seconds = min(self._deadline, time.monotonic()) - self._started
+        for request in self._requests:
+            request.set_timeout(seconds)
+        self._deadline = float("inf")
 
     def _end(self, error: Exception | None) -> None:
         with self._lock:
@@ -107,7 +110,8 @@ class UetWork(Work):
     def wait(self, timeout: timedelta | None = None) -> bool:
         seconds = timeout.total_seconds() if timeout else self._seconds
         if not self.settle(seconds):
-            self._end(self.time_out(seconds))
+            self._expire()
+            self.settle(float("inf"))
         if self._error is not None:
             raise self._error
         return True
