@@ -65,6 +65,7 @@ pub enum Mode {
 
 #[derive(clap::Args)]
 #[command(
+    args_override_self = true,
     after_help = "Sizes are bytes; K, M and G are powers of 1024. With no size given, it sweeps from 8 to 64M.\n\
                         Without --local, a launcher or RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe the group."
 )]
@@ -122,8 +123,8 @@ pub struct Args {
     /// Repeat the whole sweep; 0 is for ever
     #[arg(short = 'N', long = "run_cycles", default_value_t = 1)]
     pub run_cycles: u64,
-    /// Seconds that start-up or one call may take
-    #[arg(short = 'T', long, value_parser = seconds)]
+    /// Seconds that start-up or one call may take; 0 leaves that to UET_TIMEOUT
+    #[arg(short = 'T', long, value_parser = timeout)]
     pub timeout: Option<f64>,
     /// Also write each in-place result to this file, as a line of JSON
     #[arg(short = 'J', long = "output_file")]
@@ -137,6 +138,8 @@ pub struct Args {
     /// Only 1, likewise
     #[arg(short = 't', long, hide = true, value_parser = value_parser!(u8).range(1..=1))]
     nthreads: Option<u8>,
+    #[command(flatten)]
+    ignored: Ignored,
     /// The delivery mode of send, write, read and pingpong
     #[arg(long, default_value = "rud")]
     pub mode: Mode,
@@ -149,6 +152,37 @@ pub struct Args {
     /// Time in-place calls only, and print a line of JSON for each size
     #[arg(long)]
     pub json: bool,
+}
+
+/// Flags of nccl-tests that concern CUDA or only add to its report. They are taken so that pasted commands run.
+#[derive(clap::Args)]
+struct Ignored {
+    #[arg(short = 'z', long = "blocking", hide = true)]
+    blocking: Option<u32>,
+    #[arg(short = 'p', long = "parallel_init", hide = true)]
+    parallel_init: Option<u32>,
+    #[arg(short = 'y', long = "stream_null", hide = true)]
+    stream_null: Option<u32>,
+    #[arg(short = 'G', long = "cudagraph", hide = true)]
+    cudagraph: Option<u32>,
+    #[arg(short = 'C', long = "report_cputime", hide = true)]
+    report_cputime: Option<u32>,
+    #[arg(short = 'R', long = "local_register", hide = true)]
+    local_register: Option<u32>,
+    #[arg(short = 'x', long = "cta_policy", hide = true)]
+    cta_policy: Option<u32>,
+    #[arg(short = 'S', long = "report_timestamps", hide = true)]
+    report_timestamps: Option<u32>,
+    #[arg(short = 'D', long = "device_implementation", hide = true)]
+    device_implementation: Option<u32>,
+    #[arg(short = 'V', long = "device_cta_count", hide = true)]
+    device_cta_count: Option<u32>,
+    #[arg(short = 'M', long = "memory", hide = true)]
+    memory: Option<u32>,
+}
+
+fn timeout(text: &str) -> Result<f64, &'static str> {
+    if text.parse() == Ok(0.0) { Ok(0.0) } else { seconds(text) }
 }
 
 /// The name that a value has on the command line.
@@ -222,6 +256,7 @@ mod tests {
         assert_eq!(sizes("").unwrap(), (3..=26).map(|shift| 1 << shift).collect::<Vec<_>>());
         assert_eq!(sizes("-b 8 -e 1k -f 8 -g 1").unwrap(), [8, 64, 512]);
         assert_eq!(sizes("-b 0 -e 2M").unwrap(), [0, 1 << 20, 2 << 20]);
+        assert_eq!(sizes("-b 1K -b 8 -e 8 -z 1 -p 0 -G 20 -C 1 -R 2 -T 0 -n 5 -n 9").unwrap(), [8]);
         assert_eq!(sizes("-e 4K").unwrap(), [4096]);
         assert_eq!(sizes("--sizes 8,1.5K,1GiB").unwrap(), [8, 1536, 1 << 30]);
         for wrong in ["-b 2M -e 1M", "-b 1 -e 1G -i 0", "--sizes K", "--sizes nan", "--sizes 9999G", "-g 2"] {

@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let rank = config.rank.ok_or_else(|| {
         usage("no group: add --local 2, use torchrun, mpirun or srun, or set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT")
     })?;
-    if let Some(timeout) = args.timeout.map(Duration::from_secs_f64) {
+    if let Some(timeout) = args.timeout.filter(|&seconds| seconds > 0.0).map(Duration::from_secs_f64) {
         (config.timeout, config.startup_timeout) = (timeout, timeout);
     }
     config.precise |= args.precise;
