@@ -1,6 +1,7 @@
 //! Finding what could be UET in a captured frame.
 
 use super::file::Frame;
+use super::tunnel::{self, Inner};
 use etherparse::{EtherType, IpNumber, LaxNetSlice, LaxSlicedPacket};
 use pcap_file::DataLink;
 use std::net::{IpAddr, SocketAddr};
@@ -9,6 +10,9 @@ use uet_core::wire::{Headers, Ses};
 
 /// UET has no protocol number of its own; the reference provider uses this experimental one.
 const NATIVE: IpNumber = IpNumber(uet_core::wire::IP_PROTOCOL);
+
+/// A mirror of a tunnel is two.
+const MAX_TUNNELS: usize = 4;
 
 pub struct Datagram<'a> {
     /// Without UDP, the entropy value stands as the source port, and the destination port is 0.
@@ -37,7 +41,7 @@ pub fn find(frame: &Frame) -> Result<Option<Datagram<'_>>, String> {
     let ip = |offset: usize| {
         LaxSlicedPacket::from_ip(bytes.get(offset..).unwrap_or_default()).map_err(|error| error.to_string())
     };
-    let packet = match u32::from(frame.link) {
+    let mut packet = match u32::from(frame.link) {
         _ if frame.link == DataLink::ETHERNET => {
             LaxSlicedPacket::from_ethernet(bytes).map_err(|error| error.to_string())?
         }
@@ -51,6 +55,10 @@ pub fn find(frame: &Frame) -> Result<Option<Datagram<'_>>, String> {
             ));
         }
     };
+    for _ in 0..MAX_TUNNELS {
+        let Some(inner) = inside(&packet) else { break };
+        packet = inner;
+    }
     let (source, destination, tos, claimed, payload): (IpAddr, IpAddr, _, _, _) = match &packet.net {
         Some(LaxNetSlice::Ipv4(ip)) => (
             ip.header().source().into(),
@@ -92,6 +100,16 @@ pub fn find(frame: &Frame) -> Result<Option<Datagram<'_>>, String> {
         }
         _ => Ok(None),
     }
+}
+
+/// The IP packet in a tunnel's. Anything else on a tunnel's port is left as it is, since it may be UET's.
+fn inside<'a>(packet: &LaxSlicedPacket<'a>) -> Option<LaxSlicedPacket<'a>> {
+    let payload = packet.net.as_ref()?.ip_payload_ref().filter(|payload| !payload.fragmented)?;
+    let inner = match tunnel::inner(payload.ip_number.0, payload.payload)? {
+        Inner::Ethernet(bytes) => LaxSlicedPacket::from_ethernet(bytes).ok()?,
+        Inner::Ip(bytes) => LaxSlicedPacket::from_ip(bytes).ok()?,
+    };
+    inner.net.is_some().then_some(inner)
 }
 
 impl Datagram<'_> {

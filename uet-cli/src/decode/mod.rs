@@ -3,6 +3,8 @@
 mod datagram;
 mod file;
 mod print;
+mod summary;
+mod tunnel;
 
 use anyhow::{Context, Result};
 use datagram::Datagram;
@@ -15,6 +17,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
+use summary::Summary;
 use uet_core::link::Dscp;
 use uet_core::wire::{Headers, Pds, Ses, UDP_PORT, WireError, trailer};
 
@@ -31,7 +34,7 @@ enum Protect {
 #[derive(clap::Args)]
 #[command(
     after_help = "UET is what goes to UDP port 4793, to a --port, to a port that gets packets with a right CRC, \
-                  or over IP protocol 253. The exit status is 1 if the file itself is damaged."
+                  or over IP protocol 253, also inside ERSPAN, GRE, VXLAN and Geneve. The exit status is 1 if the file itself is damaged."
 )]
 pub struct Args {
     /// The capture; - is standard input
@@ -45,6 +48,9 @@ pub struct Args {
     /// Print a line of JSON, with every field, for each packet
     #[arg(long)]
     json: bool,
+    /// Print totals for each flow, from one address and port to another, in place of the packets
+    #[arg(long)]
+    summary: bool,
 }
 
 struct Decoder<'a> {
@@ -58,6 +64,7 @@ struct Decoder<'a> {
     skipped_truncated: bool,
     damaged: bool,
     start: Option<Duration>,
+    summary: Summary,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -77,6 +84,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         skipped_truncated: false,
         damaged: false,
         start: None,
+        summary: Summary::default(),
     };
     let mut ahead = VecDeque::new();
     let end = loop {
@@ -92,6 +100,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     for (sealed, record) in ahead {
         decoder.record(&record, sealed)?;
+    }
+    if args.summary {
+        decoder.print_summary()?;
     }
     decoder.out.flush()?;
     end.with_context(cannot_read)?;
@@ -191,6 +202,17 @@ impl Decoder<'_> {
             (Err(error), _) => Err(error),
         };
 
+        if self.args.summary {
+            let packet = summary::Packet {
+                len: datagram.bytes.len(),
+                pds: decoded.as_ref().ok().map(|decoded| &decoded.headers.pds),
+                is_trimmed: trimmed,
+                is_marked: datagram.tos & 0b11 == 0b11,
+                has_bad_crc: crc == Some("bad"),
+            };
+            self.summary.add(datagram.source, datagram.destination, &packet);
+            return Ok(());
+        }
         let (number, time) =
             (self.frames, frame.time.as_secs_f64() - self.start.unwrap_or_default().as_secs_f64());
         let Datagram { source, destination, tos, .. } = *datagram;
@@ -220,6 +242,21 @@ impl Decoder<'_> {
             Ok(format!("{number:>6} {time:10.6} {source} > {destination} {summary}{notes}"))
         };
         self.line(json, text)
+    }
+
+    fn print_summary(&mut self) -> Result<()> {
+        if self.args.json {
+            self.summary.json().try_for_each(|line| writeln!(self.out, "{line}"))?;
+        } else {
+            self.summary.table().try_for_each(|line| writeln!(self.out, "{line}"))?;
+        }
+        if let count @ 1.. = self.summary.left_out {
+            let limit = summary::MAX_FLOWS;
+            crate::print_error(format_args!(
+                "{count} packets are of flows beyond the first {limit}: split the capture"
+            ));
+        }
+        Ok(())
     }
 
     fn line(&mut self, json: impl FnOnce() -> Value, text: impl FnOnce() -> Result<String>) -> Result<()> {
