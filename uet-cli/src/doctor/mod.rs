@@ -1,0 +1,87 @@
+//! `uet doctor`: what would keep UET from working, or from being fast, and what to do about it.
+
+mod finding;
+mod host;
+mod paths;
+
+use crate::launch;
+use anyhow::Result;
+use finding::Finding;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use uet::{Communicator, Config};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Started as the ranks of a group, it also tests the way from each rank to the others, with 3 s of traffic\nfor each. The exit status is 1\nif a rank cannot be reached."
+)]
+pub struct Args {
+    /// Start this many ranks on this machine
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=256))]
+    local: Option<u32>,
+    /// Test the way from each rank to at most this many of those after it
+    #[arg(long, value_name = "N", default_value_t = 7)]
+    peers: u32,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let config = Config::from_env()?;
+    if let Some(ranks) = args.local
+        && !launch::attach_to_launcher()
+    {
+        return launch::run_ranks(ranks);
+    }
+    let host = host::examine_host(&config)?;
+    if config.rank.is_none() {
+        io::stdout().write_all(host.iter().map(Finding::line).collect::<String>().as_bytes())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let group = Communicator::join(&config)?;
+    let (rank, status) = (group.rank(), group.status()?);
+    let mut findings = vec![Finding::new(
+        "address",
+        format!("{}, packets of {} bytes", status.address, status.payload),
+        None,
+    )];
+    findings
+        .extend(host.into_iter().filter(|it| it.remedy.is_some() && !it.subject.starts_with("interface")));
+    let mut unreachable = [0u32];
+    let (size, distances) = (group.size(), 1..group.size().min(args.peers.saturating_add(1)));
+    for distance in distances.clone() {
+        let report = group.probe((rank + distance) % size)?;
+        unreachable[0] += u32::from(report.answered == 0);
+        findings.push(paths::examine_probes(&report));
+    }
+    group.allreduce(&mut unreachable, uet::ReduceOp::Sum)?;
+    for distance in distances.filter(|_| unreachable == [0]) {
+        findings.extend(paths::examine_paths(
+            &group,
+            (rank + distance) % size,
+            (rank + size - distance) % size,
+        )?);
+    }
+    print_in_order(
+        &group,
+        &format!("rank {rank}\n{}", findings.iter().map(Finding::line).collect::<String>()),
+    )?;
+    group.close()?;
+    anyhow::ensure!(
+        unreachable == [0] || rank > 0,
+        "{} of the ways between ranks are blocked",
+        unreachable[0]
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Rank 0 prints every rank's text.
+fn print_in_order(group: &Communicator, text: &str) -> Result<()> {
+    let mut longest = [text.len() as u64];
+    group.allreduce(&mut longest, uet::ReduceOp::Max)?;
+    let (mut padded, parts) =
+        (text.as_bytes().to_vec(), if group.rank() == 0 { group.size() as usize } else { 0 });
+    padded.resize(longest[0] as usize, 0);
+    let mut all = vec![0; padded.len() * parts];
+    group.gather_into(&padded, &mut all, 0)?;
+    all.retain(|&byte| byte != 0);
+    Ok(io::stdout().write_all(&all)?)
+}
