@@ -6,6 +6,7 @@ mod doctor;
 mod launch;
 mod page;
 mod sim;
+mod top;
 mod units;
 
 use clap::{Parser, Subcommand};
@@ -33,6 +34,8 @@ enum Command {
     Sim(Box<sim::Args>),
     /// Check this host, and the network between ranks.
     Doctor(doctor::Args),
+    /// Watch the ranks of a running job that has UET_METRICS set.
+    Top(top::Args),
     /// Print the UET packets of a pcap or pcapng file.
     Decode(decode::Args),
 }
@@ -70,6 +73,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Bench(args) => bench::run(&args),
         Command::Sim(args) => sim::run(&args),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Top(args) => top::run(&args),
         Command::Decode(args) => decode::run(&args),
     }
 }
