@@ -23,11 +23,24 @@ struct Input {
 
 type Sum = fn(Input, &Path) -> Result<()>;
 
+/// The parser reserves as much memory as the header claims to be long, which from format 2 on may be 4 GiB.
+fn check_header_fits(file: &mut File) -> Result<()> {
+    let mut start = [0; 12];
+    if file.read_exact(&mut start).is_ok()
+        && let [0x93, b'N', b'U', b'M', b'P', b'Y', 2..=255, _, a, b, c, d] = start
+        && u64::from(u32::from_le_bytes([a, b, c, d])) > file.metadata()?.len()
+    {
+        return Err("its header claims more bytes than the file holds: save it again".into());
+    }
+    Ok(file.rewind()?)
+}
+
 fn open(path: &Path) -> Result<(Input, Sum)> {
     let mut file = File::open(path)?;
     if !file.metadata()?.is_file() {
         return Err("it is not a regular file".into());
     }
+    check_header_fits(&mut file)?;
     let header = NpyHeader::from_reader(&mut file).map_err(|error| match error.kind() {
         std::io::ErrorKind::UnexpectedEof => "it ends within its header: save it again".into(),
         _ => format!("it is not an array saved by numpy.save ({error})"),
