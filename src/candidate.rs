@@ -71,7 +71,7 @@ impl Candidate {
     /// [`Config::startup_timeout`].
     pub fn join(mut self, rank: u32, tickets: &[impl AsRef<[u8]>]) -> Result<Communicator> {
         self.config.rank = Some(rank);
-        Communicator::form(self.standby.with(Option::take)?.join(rank, tickets)?, &self.config)
+        Communicator::form(self.standby.take()?.join(rank, tickets)?, &self.config)
     }
 
     /// For rank 0 of a binding whose exchange goes through one place: a short invitation for each rank.
@@ -84,10 +84,7 @@ impl Candidate {
     #[doc(hidden)]
     pub fn join_invited(mut self, rank: u32, size: u32, invitation: &[u8]) -> Result<Communicator> {
         self.config.rank = Some(rank);
-        Communicator::form(
-            self.standby.with(Option::take)?.accept_invitation(rank, size, invitation)?,
-            &self.config,
-        )
+        Communicator::form(self.standby.take()?.accept_invitation(rank, size, invitation)?, &self.config)
     }
 
     /// Starts [`Candidate::join`], without blocking the caller's thread.

@@ -2,40 +2,47 @@
 //! wait for a late candidate and still report a dead one within seconds.
 
 use super::local::LocalRank;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 use uet_core::link::Dscp;
 use uet_driver::{Error, ErrorKind, Result, answer_join_queries};
 
-const INTERVAL: Duration = Duration::from_millis(100);
+const INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 pub(crate) struct Standby {
     /// Empty once it has joined or been dropped, which ends the thread.
     us: Arc<Mutex<Option<LocalRank>>>,
     process: u32,
+    /// A forked child that joins writes to it, so that its parent's thread stops taking its packets.
+    taken: Arc<OwnedFd>,
 }
 
 impl Standby {
     pub fn start(us: LocalRank, dscp: Dscp) -> Result<Self> {
-        let (us, forks) = (Arc::new(Mutex::new(Some(us))), uet_udp::fork_count());
-        let standby = Self { us: us.clone(), process: uet_udp::process_id() };
-        let answer = move || {
-            loop {
-                std::thread::sleep(INTERVAL);
-                // It may be a forked child that joins, and its packets must not be taken from it.
-                if uet_udp::fork_count() != forks {
-                    return;
+        let start = || {
+            let taken = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+            let us = Arc::new(Mutex::new(Some(us)));
+            let standby = Self { us: us.clone(), process: uet_udp::process_id(), taken: taken.clone() };
+            let answer = move || {
+                while !matches!(poll(&mut [PollFd::new(&taken, PollFlags::IN)], Some(&INTERVAL)), Ok(1..)) {
+                    match us.lock().as_deref_mut() {
+                        Ok(Some(us)) => answer_join_queries(&mut *us.link, dscp),
+                        _ => return,
+                    }
                 }
-                match us.lock().as_deref_mut() {
-                    Ok(Some(us)) => answer_join_queries(&mut *us.link, dscp),
-                    _ => return,
-                }
-            }
+            };
+            std::thread::Builder::new().name("uet-candidate".into()).spawn(answer).map(|_| standby)
         };
-        match std::thread::Builder::new().name("uet-candidate".into()).spawn(answer) {
-            Ok(_) => Ok(standby),
-            Err(error) => Err(Error::new(ErrorKind::System, format!("cannot start a thread: {error}"))),
-        }
+        start().map_err(|error| {
+            Error::new(ErrorKind::System, format!("cannot start a candidate's thread: {error}"))
+        })
+    }
+
+    pub fn take(&self) -> Result<LocalRank> {
+        // It fails only if the counter is full.
+        let _ = rustix::io::write(&self.taken, &1u64.to_ne_bytes());
+        self.with(Option::take)
     }
 
     pub fn with<R>(&self, run: impl FnOnce(&mut Option<LocalRank>) -> Option<R>) -> Result<R> {

@@ -1,19 +1,18 @@
 //! Keeping sockets from forked children, such as a data loader's workers. Linux has no close-on-fork flag, and a
 //! child that held a socket would hold its port after the parent had closed it.
 
+use crate::sys::process_id;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io::{PipeReader, PipeWriter};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 /// How long a parent waits for its child to let go, which a debugger may have stopped.
 const MAX_WAIT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 static DESCRIPTORS: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
-static FORKS: AtomicU64 = AtomicU64::new(0);
 
 /// What the forking thread holds from before the fork until after it, in both processes.
 struct Fork {
@@ -31,7 +30,6 @@ fn lock() -> MutexGuard<'static, BTreeSet<RawFd>> {
 }
 
 extern "C" fn before_fork() {
-    FORKS.fetch_add(1, Relaxed);
     let descriptors = lock();
     let pipe = if descriptors.is_empty() { None } else { std::io::pipe().ok() };
     let _ = FORK.try_with(|fork| fork.replace(Some(Fork { descriptors, pipe })));
@@ -45,42 +43,44 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    if let Ok(Some(Fork { descriptors, pipe: Some((reader, _writer)) })) = FORK.try_with(RefCell::take) {
+    let Ok(Some(Fork { mut descriptors, pipe })) = FORK.try_with(RefCell::take) else { return };
+    if let Some((reader, _)) = &pipe {
         for &descriptor in descriptors.iter() {
             // SAFETY: a registered descriptor is open, and its owner has agreed to lose it. It is replaced and
             // not closed, so that its owner cannot later close a file that has been given the same number.
             unsafe { libc::dup3(reader.as_raw_fd(), descriptor, libc::O_CLOEXEC) };
         }
     }
-}
-
-/// How often this process and its ancestors have forked since the first call.
-pub fn fork_count() -> u64 {
-    static HANDLERS: Once = Once::new();
-    // SAFETY: in the child the handler only makes system calls and releases a lock that its own thread holds.
-    HANDLERS.call_once(|| {
-        _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) }
-    });
-    FORKS.load(Relaxed)
+    // The child may close them all, and use their numbers for files that its own children need.
+    std::mem::forget(std::mem::take(&mut *descriptors));
 }
 
 /// Descriptors that children do not get. It must be dropped before they are closed.
-pub(crate) struct Registration(Vec<RawFd>);
+pub(crate) struct Registration {
+    descriptors: Vec<RawFd>,
+    process: u32,
+}
 
 impl Registration {
     pub fn new(sockets: impl IntoIterator<Item = impl AsFd>) -> Self {
-        fork_count();
+        static HANDLERS: Once = Once::new();
+        HANDLERS.call_once(|| {
+            // SAFETY: in the child the handler only makes system calls and releases a lock that its own thread holds.
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+        });
         let descriptors: Vec<_> = sockets.into_iter().map(|socket| socket.as_fd().as_raw_fd()).collect();
         lock().extend(&descriptors);
-        Self(descriptors)
+        Self { descriptors, process: process_id() }
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let mut descriptors = lock();
-        for descriptor in &self.0 {
-            descriptors.remove(descriptor);
+        if self.process == process_id() {
+            let mut registered = lock();
+            for descriptor in &self.descriptors {
+                registered.remove(descriptor);
+            }
         }
     }
 }

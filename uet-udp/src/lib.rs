@@ -21,7 +21,7 @@ mod tests;
 mod trimmed;
 mod wait;
 
-pub use fork::{CloseOnFork, fork_count};
+pub use fork::CloseOnFork;
 pub use interface::{Interface, LocalAddress, all_interfaces, in_network, interfaces, is_link_local};
 pub use sys::{pin_thread, process_id};
 
