@@ -89,4 +89,7 @@ pub struct PathReport {
     pub longest_datagram: usize,
     /// The quickest answer.
     pub least_rtt: Option<Duration>,
+    /// Only from [`ProbePlan::Rates`](crate::ProbePlan::Rates): the bits per second of each entropy value's path,
+    /// if it and the way back work. It is a lower bound: a train's time includes a round trip, and both hosts' work.
+    pub rates: Vec<Option<u64>>,
 }

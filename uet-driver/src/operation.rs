@@ -100,6 +100,8 @@ pub enum ProbePlan {
     PathMtu(Duration),
     /// For about half a second, which is enough to measure loss. It tries the longest datagram of the link.
     Measure,
+    /// Measure each path's rate, with five trains of about 100 KiB.
+    Rates,
 }
 
 #[derive(Debug)]

@@ -13,7 +13,7 @@ use uet::{Communicator, Config};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Started as the ranks of a group, it also tests the way from each rank to the others, with 3 s of traffic\nfor each. The exit status is 1\nif a rank cannot be reached."
+    after_help = "Started as the ranks of a group, it also tests the way from each rank to the others, and names\nthe paths that are dead or slow. The exit status is 1\nif a rank cannot be reached."
 )]
 pub struct Args {
     /// Start this many ranks on this machine
@@ -45,20 +45,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     )];
     findings
         .extend(host.into_iter().filter(|it| it.remedy.is_some() && !it.subject.starts_with("interface")));
-    let mut unreachable = [0u32];
-    let (size, distances) = (group.size(), 1..group.size().min(args.peers.saturating_add(1)));
-    for distance in distances.clone() {
-        let report = group.probe((rank + distance) % size)?;
-        unreachable[0] += u32::from(report.answered == 0);
-        findings.push(paths::examine_probes(&report));
-    }
+    let distances = 1..group.size().min(args.peers.saturating_add(1));
+    let reports = distances
+        .map(|distance| group.probe((rank + distance) % group.size()))
+        .collect::<Result<Vec<_>, _>>()?;
+    let mut unreachable = [reports.iter().filter(|report| report.answered == 0).count() as u32];
     group.allreduce(&mut unreachable, uet::ReduceOp::Sum)?;
-    for distance in distances.filter(|_| unreachable == [0]) {
-        findings.extend(paths::examine_paths(
-            &group,
-            (rank + distance) % size,
-            (rank + size - distance) % size,
-        )?);
+    for (report, distance) in reports.iter().zip(1..) {
+        findings.push(paths::examine_probes(report));
+        if unreachable == [0] {
+            findings.extend(paths::examine_paths(&group, distance, report)?);
+        }
     }
     print_in_order(
         &group,

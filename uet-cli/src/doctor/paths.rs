@@ -1,26 +1,19 @@
-//! The way to another rank: probes for all of it, and a stream of data for each path.
-//!
-//! A probe's answer comes back over a path of its own, so probes cannot tell which way is at fault, and they are too
-//! few to fill a slow link. The transport learns both from data.
+//! The way to another rank: probes for all of it, and each path by itself.
 
 use super::finding::Finding;
 use anyhow::Result;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
-use uet::{Address, Communicator, PeerStatus};
+use uet::{Address, Communicator, PathReport, PeerStatus};
 
-const MESSAGE_BYTES: usize = 512 << 10;
+/// A path is slow if the quicker ones are this many times as fast.
+const SLOW: u64 = 3;
+const MESSAGE_BYTES: usize = 256 << 10;
 const IN_FLIGHT: usize = 8;
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
-/// Samples that are skipped while the shares settle, and samples that count.
-const SETTLING: usize = 4;
-const SAMPLES: usize = 6;
-/// A path is slow if its round trip is this many times that of the quicker paths, and the sender has therefore
-/// cut its share to this part of theirs. A pause of a host does only the first.
-const SLOW_RTT: f64 = 2.0;
-const SLOW_SHARE: f64 = 0.5;
+/// Time enough for the transport to find a path dead, and to try it again.
+const STREAM_TIME: Duration = Duration::from_secs(4);
 
-pub fn examine_probes(report: &uet::PathReport) -> Finding {
+pub fn examine_probes(report: &PathReport) -> Finding {
     let subject = format!("to rank {}", report.rank);
     let (Some(rtt), 1..) = (report.least_rtt, report.answered) else {
         return Finding::new(
@@ -43,100 +36,105 @@ pub fn examine_probes(report: &uet::PathReport) -> Finding {
     Finding::new(subject, state, remedy.map(Into::into))
 }
 
-/// Streams to one rank for a few seconds, while another streams to this one.
-pub fn examine_paths(group: &Communicator, to: u32, from: u32) -> Result<Vec<Finding>> {
-    let samples = std::thread::scope(|scope| {
+/// All ranks call it at once, each with the report of its probes to the rank that is `distance` after it.
+pub fn examine_paths(group: &Communicator, distance: u32, probes: &PathReport) -> Result<Vec<Finding>> {
+    let (rank, size, to) = (group.rank(), group.size(), probes.rank);
+    let dead = find_dead(group, to, (rank + size - distance) % size, probes.answered < probes.sent)?;
+    let (us, them) = (group.status()?.address, peer(group, to)?.map(|peer| peer.address));
+    // Within one host there is only one way.
+    let remote = them.filter(|them| them.planes() != us.planes());
+    // A rank's trains would delay the answers to those of its peer, so the two take turns.
+    let (mut slow, own_turn) = (None, if to < rank { 2 } else { rank / distance % 2 });
+    for turn in 0..3 {
+        group.barrier()?;
+        if turn == own_turn && remote.is_some() {
+            slow = find_slow(group, to)?;
+        }
+    }
+
+    let Some(them) = remote else { return Ok(Vec::new()) };
+    let (subject, mut findings) = (format!("paths to rank {to}"), Vec::new());
+    let remedy = |what| {
+        Some(format!("traffic avoids them; to find {what}, trace the route from one of them to {them}"))
+    };
+    if !dead.is_empty() {
+        let state = format!("dead: {}", describe(&dead, &us));
+        findings.push(Finding::new(&subject, state, remedy("the link that is down")));
+    }
+    if let Some(Slow { paths, rate, usual_rate }) = slow {
+        let (rate, usual_rate) = (rate as f64 / 1e6, usual_rate as f64 / 1e6);
+        let state =
+            format!("slow: {}, at about {rate:.0} Mb/s against {usual_rate:.0}", describe(&paths, &us));
+        findings.push(Finding::new(&subject, state, remedy("the link that is slow or full")));
+    }
+    if findings.is_empty() {
+        findings.push(Finding::new(subject, format!("none of {} is dead or slow", us.entropies()), None));
+    }
+    Ok(findings)
+}
+
+fn peer(group: &Communicator, rank: u32) -> uet::Result<Option<PeerStatus>> {
+    Ok(group.status()?.peers.into_iter().find(|peer| peer.rank == rank))
+}
+
+/// A lost probe does not tell which direction is at fault. The transport learns that from data, so if `is_suspect`
+/// this streams to one rank, while another may stream to this one.
+fn find_dead(group: &Communicator, to: u32, from: u32, is_suspect: bool) -> Result<Vec<usize>> {
+    std::thread::scope(|scope| {
         let receiver = scope.spawn(|| {
             let mut buffer = vec![0u8; MESSAGE_BYTES];
             while group.recv(from, 0, &mut buffer)?.count > 0 {}
             Ok::<_, uet::Error>(())
         });
-        let samples = stream(group, to).inspect_err(|error| group.abort(&error.to_string()));
-        receiver.join().expect("receiving does not panic")?;
-        samples
+        let time = if is_suspect { STREAM_TIME } else { Duration::ZERO };
+        let streamed = stream(group, to, time).inspect_err(|error| group.abort(&error.to_string()));
+        receiver.join().expect("receiving does not panic").and(streamed)
     })?;
-    Ok(judge(&samples, &group.status()?.address, to))
+    let Some(peer) = peer(group, to)? else { return Ok(Vec::new()) };
+    let planes = peer.address.planes().len();
+    let is_dead =
+        |path: &usize| peer.dead_paths.contains(path) || peer.dead_planes.contains(&(path % planes));
+    Ok((0..peer.paths.len()).filter(is_dead).collect())
 }
 
-/// Returns nothing for a rank on this host, to which there is only one way.
-fn stream(group: &Communicator, to: u32) -> Result<Vec<PeerStatus>> {
-    let sample = || Ok::<_, uet::Error>(group.status()?.peers.into_iter().find(|peer| peer.rank == to));
-    group.send(to, 0, &[0u8])?;
-    let (us, mut samples) = (group.status()?.address, Vec::new());
-    let is_remote = sample()?.is_some_and(|peer| peer.address.planes() != us.planes());
-    let (mut sends, mut next_sample) = (VecDeque::new(), Instant::now());
-    while is_remote && samples.len() < SETTLING + SAMPLES {
-        let buffer = if sends.len() < IN_FLIGHT {
-            None
-        } else {
-            sends.pop_front().map(uet::Pending::wait).transpose().map_err(uet::Error::from)?
-        };
-        sends.push_back(group.send_async(to, 0, buffer.unwrap_or_else(|| vec![0u8; MESSAGE_BYTES])));
-        if Instant::now() >= next_sample {
-            next_sample = Instant::now() + SAMPLE_INTERVAL;
-            samples.extend(sample()?);
-        }
+/// An empty message ends it.
+fn stream(group: &Communicator, to: u32, time: Duration) -> uet::Result<()> {
+    let (start, mut sends) = (Instant::now(), VecDeque::<uet::Pending<u8>>::new());
+    while start.elapsed() < time {
+        let oldest = if sends.len() == IN_FLIGHT { sends.pop_front() } else { None };
+        let buffer = oldest.map_or_else(|| Ok(vec![0; MESSAGE_BYTES]), uet::Pending::wait)?;
+        sends.push_back(group.send_async(to, 0, buffer));
     }
-    group.send::<u8>(to, 0, &[])?;
+    sends.push_back(group.send_async(to, 0, Vec::new()));
     for send in sends {
-        send.wait().map_err(uet::Error::from)?;
+        send.wait()?;
     }
-    Ok(samples.split_off(samples.len().min(SETTLING)))
+    Ok(())
 }
 
-fn quantile(values: impl Iterator<Item = u64>, part: f64) -> f64 {
-    let mut values: Vec<_> = values.collect();
-    values.sort_unstable();
-    values.get((values.len() as f64 * part) as usize).map_or(0.0, |&value| value as f64)
+struct Slow {
+    paths: Vec<usize>,
+    /// In bits per second.
+    rate: u64,
+    usual_rate: u64,
 }
 
-fn judge(samples: &[PeerStatus], us: &Address, to: u32) -> Vec<Finding> {
-    let (Some(first), Some(last)) = (samples.first(), samples.last()) else { return Vec::new() };
-    let all = 0..last.paths.len();
-    let is_dead = |&path: &usize| {
-        let runs = || samples.iter().map(|sample| sample.paths[path].lost_in_a_row);
-        last.dead_paths.contains(&path) || (runs().all(|run| run > 1) && runs().is_sorted())
-    };
-    let (dead, alive): (Vec<_>, Vec<_>) = all.clone().partition(is_dead);
-    let sent = |path: usize| last.paths[path].sent - first.paths[path].sent;
-    let rtt = |path: usize| quantile(samples.iter().map(|sample| sample.paths[path].rtt), 0.5);
-    let usual_rtt = quantile(alive.iter().map(|&path| rtt(path) as u64).filter(|&rtt| rtt > 0), 0.2);
-    let usual_sent = quantile(alive.iter().map(|&path| sent(path)), 0.8);
-    let is_slow =
-        |&path: &usize| rtt(path) > SLOW_RTT * usual_rtt && (sent(path) as f64) < SLOW_SHARE * usual_sent;
-    let slow: Vec<_> = alive.iter().copied().filter(is_slow).collect();
-    for &path in &alive {
-        tracing::debug!(to, source = %us.source(path as u16), rtt = rtt(path), sent = sent(path), "a path's figures");
-    }
+/// A path must be slow twice, since a busy host can make any path look so once.
+fn find_slow(group: &Communicator, to: u32) -> Result<Option<Slow>> {
+    let Some(first) = slow_among(&group.probe_rates(to)?) else { return Ok(None) };
+    let Some(mut second) = slow_among(&group.probe_rates(to)?) else { return Ok(None) };
+    second.paths.retain(|path| first.paths.contains(path));
+    Ok((!second.paths.is_empty()).then_some(second))
+}
 
-    let (subject, mut findings) = (format!("paths to rank {to}"), Vec::new());
-    let remedy = |what: &str| {
-        Some(format!(
-            "traffic avoids them: trace the route from one of these ports to {} to find {what}",
-            last.address
-        ))
-    };
-    if !dead.is_empty() {
-        findings.push(Finding::new(
-            &subject,
-            format!("dead: {}", describe(&dead, us)),
-            remedy("the link that is down"),
-        ));
-    }
-    if !slow.is_empty() {
-        let slow_rtt = quantile(slow.iter().map(|&path| rtt(path) as u64), 0.5);
-        let state = format!(
-            "slow: {}, with a round trip of {:.0} us against {:.0}",
-            describe(&slow, us),
-            slow_rtt / 1e3,
-            usual_rtt / 1e3
-        );
-        findings.push(Finding::new(&subject, state, remedy("the link that is slow or full")));
-    }
-    if findings.is_empty() {
-        findings.push(Finding::new(subject, format!("all {} carry data alike", all.len()), None));
-    }
-    findings
+fn slow_among(rates: &[Option<u64>]) -> Option<Slow> {
+    tracing::debug!(?rates, "each path's bits per second");
+    let mut sorted: Vec<_> = rates.iter().flatten().copied().collect();
+    sorted.sort_unstable();
+    let usual_rate = *sorted.get(sorted.len() * 4 / 5)?;
+    let paths: Vec<_> =
+        (0..rates.len()).filter(|&path| rates[path].is_some_and(|rate| rate < usual_rate / SLOW)).collect();
+    (!paths.is_empty()).then(|| Slow { rate: sorted[paths.len() / 2], usual_rate, paths })
 }
 
 /// Their source ports, plane by plane.

@@ -7,6 +7,7 @@ mod prober;
 mod responder;
 mod search;
 mod sender;
+mod trains;
 
 pub(crate) use event::{Departure, Event};
 

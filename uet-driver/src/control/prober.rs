@@ -3,9 +3,10 @@
 use super::event::Event;
 use super::search::Search;
 use super::sender::ProbeSender;
+use super::trains::Trains;
 use crate::datapath::Datapath;
 use crate::probe::{Probe, ProbeKind};
-use crate::{ErrorKind, OperationId, ProbePlan, joining};
+use crate::{ErrorKind, OperationId, PathReport, ProbePlan, joining};
 use std::collections::BTreeMap;
 use uet_core::{Nanos, PeerId};
 
@@ -14,6 +15,8 @@ const MAX_MEASURED: usize = 9216;
 
 enum Phase {
     Probing,
+    /// Of its search it uses only the timer and the report.
+    Trains(Trains),
     /// The first step of connecting: the same search, with answers as long as the probes.
     Echoing {
         cookie: u64,
@@ -40,11 +43,15 @@ pub(crate) struct Prober {
 impl Prober {
     pub fn probe(&mut self, now: Nanos, id: OperationId, peer: PeerId, plan: ProbePlan, path: &Datapath) {
         let longest = match plan {
-            ProbePlan::PathMtu(_) => path.full_datagram(),
+            ProbePlan::PathMtu(_) | ProbePlan::Rates => path.full_datagram(),
             ProbePlan::Measure => path.port.link.max_datagram().min(MAX_MEASURED),
         };
         let search = Search::new(plan, peer, longest as u16, now);
-        self.attempts.insert(id, Attempt { peer, search, phase: Phase::Probing });
+        let phase = match plan {
+            ProbePlan::Rates => Phase::Trains(Trains::new(longest as u16, path.core.config().entropies)),
+            _ => Phase::Probing,
+        };
+        self.attempts.insert(id, Attempt { peer, search, phase });
         self.next_due = Some(now);
     }
 
@@ -71,7 +78,7 @@ impl Prober {
     pub fn connection_answered_by(&self, peer: PeerId, reply: &Probe) -> Option<OperationId> {
         let id = OperationId::from_bits(reply.operation);
         let attempt = self.attempts.get(&id)?;
-        (attempt.peer == peer && !matches!(attempt.phase, Phase::Probing)).then_some(id)
+        (attempt.peer == peer && !matches!(attempt.phase, Phase::Probing | Phase::Trains(_))).then_some(id)
     }
 
     /// Takes an `Answer` or an `Accept` from `peer`.
@@ -80,6 +87,9 @@ impl Prober {
         let Some(attempt) = self.attempts.get_mut(&id).filter(|attempt| attempt.peer == peer) else { return };
         match (&mut attempt.phase, reply.kind) {
             (Phase::Probing, ProbeKind::Answer) => attempt.search.on_answer(now, reply.size, reply.sent_at),
+            (Phase::Trains(trains), ProbeKind::Answer) => {
+                attempt.search.due = trains.on_answer(now, reply.sent_at).unwrap_or(attempt.search.due);
+            }
             (Phase::Echoing { cookie }, ProbeKind::Answer) => {
                 *cookie = reply.token;
                 attempt.search.on_answer(now, reply.size, reply.sent_at);
@@ -137,6 +147,21 @@ impl Attempt {
         sender: &mut ProbeSender,
         path: &mut Datapath,
     ) -> Option<Event> {
+        if let Phase::Trains(trains) = &mut self.phase {
+            let (Some((entropy, due)), Some(peer)) = (trains.advance(now), path.peers.get(self.peer)) else {
+                return Some(Event::Probed(
+                    id,
+                    PathReport { rates: trains.rates.clone(), ..self.search.report.clone() },
+                ));
+            };
+            let request = sender.probe(ProbeKind::Request, path);
+            let (to, probe) = (peer.address, Probe { operation: id.to_bits(), size: trains.size, ..request });
+            for sent_at in trains.stamps(now) {
+                sender.send(&to, entropy, &Probe { sent_at, ..probe }, trains.size.into(), path);
+            }
+            self.search.due = due;
+            return None;
+        }
         self.search.discount_pause(now);
         match self.phase {
             Phase::Probing if self.search.is_complete(now) => {

@@ -34,9 +34,16 @@ impl Search {
     pub fn new(plan: ProbePlan, peer: PeerId, longest: u16, now: Nanos) -> Self {
         let timeout = match plan {
             ProbePlan::PathMtu(timeout) => Some(crate::nanos(timeout)),
-            ProbePlan::Measure => None,
+            ProbePlan::Measure | ProbePlan::Rates => None,
         };
-        let report = PathReport { rank: peer.0, sent: 0, answered: 0, longest_datagram: 0, least_rtt: None };
+        let report = PathReport {
+            rank: peer.0,
+            sent: 0,
+            answered: 0,
+            longest_datagram: 0,
+            least_rtt: None,
+            rates: Vec::new(),
+        };
         Self { timeout, longest, report, started: now, paused: 0, due: now, interval: MIN_INTERVAL }
     }
 
