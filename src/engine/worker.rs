@@ -185,6 +185,16 @@ impl Engine {
         {
             self.driver.set_timeout(self.clock.now(), *id, timeout);
         }
+        self.set_blocked(key);
+    }
+
+    /// A thread is about to block on the request, so its wait counts.
+    pub fn set_blocked(&mut self, key: RequestKey) {
+        if let Some((&mut Request { state: State::InGroup(id), .. }, groups)) =
+            self.requests.get_mut(key).zip(self.groups.as_mut())
+        {
+            groups.set_blocked(self.clock.now(), id);
+        }
     }
 
     /// For a group's request.

@@ -108,7 +108,11 @@ impl Request {
         }
         let deadline = Instant::now().checked_add(time);
         self.collect(|progress, key| {
-            progress.block_until(deadline, |_| (), |engine, ()| engine.take_result(key))
+            progress.block_until(
+                deadline,
+                |engine| engine.set_blocked(key),
+                |engine, ()| engine.take_result(key),
+            )
         })
     }
 

@@ -40,6 +40,10 @@ use uet_core::link::Address;
 use uet_core::{Nanos, PeerId};
 use uet_driver::{Completion, Driver, Error, ErrorKind, ProbePlan, Result};
 
+/// With more messages waiting than this, those of a group that ends are left to the watchdog, which looks them over
+/// once for any number of groups.
+const MAX_PROMPT_SCAN: usize = 256;
+
 /// The groups that one rank of a job is in. They have their driver to themselves, and every method must be
 /// given that same driver.
 ///
@@ -127,6 +131,13 @@ impl Groups {
         if let Some(request) = self.requests.running.get_mut(request) {
             request.timeout = Some(timeout.as_nanos().try_into().unwrap_or(Nanos::MAX));
             self.supervisor.watchdog.next_run = 0;
+        }
+    }
+
+    /// A thread is blocked on this message. From now on its wait counts, and may draw a warning, as a call's does.
+    pub fn set_blocked(&mut self, now: Nanos, request: RequestId) {
+        if let Some(request) = self.requests.running.get_mut(request) {
+            request.blocked_after.get_or_insert(now.saturating_sub(request.started));
         }
     }
 
@@ -289,14 +300,15 @@ impl Groups {
     /// Ends this rank's part in a group, and tells the ranks that could be waiting for it.
     pub fn leave(&mut self, driver: &mut Driver, now: Nanos, group: GroupId) {
         self.close_requests(driver, now, group, |_| true);
-        if let Some(message) = self.announce_departure(driver, now, group, false) {
-            self.on_group_end(now, group, message);
+        let message = self.announce_departure(driver, now, group, false);
+        self.groups.remove(&group);
+        if let Some(message) = message {
+            self.on_group_end(driver, now, group, message);
         } else if self.requests.transfers.has_detached() {
             self.requests
                 .transfers
                 .cancel_where(driver, now, |it| it.group == group && it.role == Role::Detached);
         }
-        self.groups.remove(&group);
     }
 
     /// [`Groups::leave`] for every group.
@@ -332,10 +344,9 @@ impl Groups {
         self.supervisor.next_deadline(!self.requests.running.is_empty())
     }
 
-    /// How long calls have waited for each rank of the whole job, and for how long they have been waiting now.
+    /// How long calls and blocked messages have waited for each rank of the whole job, and for how long they have been waiting now.
     pub fn waits(&self, now: Nanos) -> (&[Nanos], Nanos) {
-        let calls = self.requests.running.values().filter(|request| request.call_number().is_some());
-        let oldest = calls.map(|request| request.started).min();
+        let oldest = self.requests.running.values().filter_map(|request| request.waiting_since()).min();
         (self.requests.waits.totals(), oldest.map_or(0, |started| self.requests.waits.current(started, now)))
     }
 
@@ -379,7 +390,8 @@ impl Groups {
         let state = self.groups.get(&group).filter(|state| state.failure.is_none())?;
         let mut told: FxHashSet<_> = state.monitored().into_iter().collect();
         if told.len() + state.departed.len() + 1 < state.members.len() {
-            told.extend(driver.protocol().peer_ids());
+            // The first rank answers for this one in roll calls.
+            told.extend(driver.protocol().peer_ids().chain([state.members[0]]));
         }
         // A rank that only has sends left must hear that they are in vain.
         let is_told = |peer: &PeerId| told.contains(peer) || state.departed.contains_key(peer);
@@ -533,7 +545,7 @@ impl Groups {
     ) {
         let last_message = self.control.ended.latest(id).cloned();
         if last_message.is_some() {
-            self.expect_late_messages(now);
+            self.expect_late_messages(driver, now);
         }
         let answer = match (message, last_message) {
             (
@@ -590,18 +602,27 @@ impl Groups {
         let Some(state) = self.groups.get_mut(&group).filter(|state| state.failure.is_none()) else { return };
         state.failure = Some(error.clone());
         self.requests.stop_group(driver, now, group, error);
-        self.on_group_end(now, group, ControlMessage::failure(error));
+        self.on_group_end(driver, now, group, ControlMessage::failure(error));
         tracing::debug!(%error, "the group has failed");
     }
 
     /// `last_message` is the answer to any rank that asks about the group from now on.
-    fn on_group_end(&mut self, now: Nanos, group: GroupId, last_message: ControlMessage) {
+    fn on_group_end(
+        &mut self,
+        driver: &mut Driver,
+        now: Nanos,
+        group: GroupId,
+        last_message: ControlMessage,
+    ) {
         self.control.remember_end(group, last_message);
-        self.expect_late_messages(now);
+        self.expect_late_messages(driver, now);
     }
 
-    fn expect_late_messages(&mut self, now: Nanos) {
+    fn expect_late_messages(&mut self, driver: &mut Driver, now: Nanos) {
         self.supervisor.watchdog.needed_until = Some(now + watchdog::STALL_THRESHOLD);
+        if driver.protocol().unexpected().nth(MAX_PROMPT_SCAN).is_none() {
+            self.discard_orphans(driver, now);
+        }
     }
 
     /// Drops the messages of groups that have ended, which nobody will receive. All groups share their room.

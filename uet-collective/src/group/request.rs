@@ -60,6 +60,8 @@ pub(super) struct Request {
     pub context: u64,
     /// Moved on by the time for which this process has been stopped since.
     pub started: Nanos,
+    /// How long after that a thread blocked on it.
+    pub blocked_after: Option<Nanos>,
     /// In place of the groups'.
     pub timeout: Option<Nanos>,
     pub next_comparison: Nanos,
@@ -69,7 +71,26 @@ pub(super) struct Request {
 
 impl Request {
     pub fn new(work: Work, group: GroupId, context: u64, now: Nanos) -> Self {
-        Self { work, group, context, started: now, timeout: None, next_comparison: 0, deferred_error: None }
+        Self {
+            work,
+            group,
+            context,
+            started: now,
+            blocked_after: None,
+            timeout: None,
+            next_comparison: 0,
+            deferred_error: None,
+        }
+    }
+
+    /// Since when the program has been waiting for it. A message may rightly be posted long before it is needed, and
+    /// a receive from any rank may be that of an idle server.
+    pub fn waiting_since(&self) -> Option<Nanos> {
+        match self.work {
+            Work::Call(_) => Some(self.started),
+            Work::Send { .. } | Work::Recv { from: Some(_), .. } => Some(self.started + self.blocked_after?),
+            Work::Recv { from: None, .. } | Work::Probes { .. } => None,
+        }
     }
 
     /// Its number, if it is a call.

@@ -2,8 +2,8 @@
 //!
 //! A waiting rank knows only the neighbours that it waits for, and those usually wait too. So it asks a coordinator,
 //! which asks every member how far it has come. That costs a few messages for each rank, where asking all from all
-//! would cost their square. The coordinator is the group's first rank that has made the group and answers. It need
-//! not be in the call, since its background thread answers for it.
+//! would cost their square. The coordinator is the group's first rank that has made the group, or another if that one
+//! is silent. It need not be in the call, since its background thread answers for it.
 
 use super::rank_set::RankSet;
 use super::transfers::RequestId;
@@ -14,7 +14,7 @@ use uet_core::{Nanos, PeerId};
 /// A round ends when no answer has come for this long. The ranks that are left count as silent.
 const ROUND_SILENCE: Nanos = 2 * SECOND;
 /// A coordinator that has not answered by then is passed over.
-const COORDINATOR_SILENCE: Nanos = 2 * ROUND_SILENCE;
+const COORDINATOR_SILENCE: Nanos = ROUND_SILENCE + SECOND;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum RollCallMessage {
@@ -64,9 +64,12 @@ pub(super) struct Position {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Absentees {
     pub all: RankSet,
-    /// How many of them did not answer, and how many wait in some other call.
-    pub silent: u32,
+    /// How many of them wait in some other call.
     pub waiting: u32,
+    /// How many ranks did not answer. They may have finished the call and exited, so they are among `all` only if
+    /// no other rank is.
+    pub silent: u32,
+    pub are_all_silent: bool,
 }
 
 struct Round {
@@ -84,8 +87,9 @@ struct Inquiry {
     request: RequestId,
     call: u64,
     max_age: Nanos,
-    coordinator: usize,
     asked_at: Nanos,
+    /// How many coordinators have not answered.
+    silences: usize,
 }
 
 /// What the owner must do for a roll call.
@@ -99,6 +103,8 @@ pub(super) enum Action {
 #[derive(Default)]
 pub(super) struct RollCall {
     inquiry: Option<Inquiry>,
+    /// The rank that is being asked, or was asked last.
+    coordinator: usize,
     round: Option<Round>,
     rounds: u64,
     pub actions: Vec<Action>,
@@ -113,8 +119,8 @@ impl RollCall {
     pub fn ask(&mut self, now: Nanos, request: RequestId, call: u64, age: Nanos) {
         if self.inquiry.is_none() {
             let max_age = (age / 16).min(SECOND);
-            self.inquiry = Some(Inquiry { request, call, max_age, coordinator: 0, asked_at: now });
-            self.actions.push(Action::Send(0, RollCallMessage::WhoIsAbsent { call, max_age }));
+            self.inquiry = Some(Inquiry { request, call, max_age, asked_at: now, silences: 0 });
+            self.actions.push(Action::Send(self.coordinator, RollCallMessage::WhoIsAbsent { call, max_age }));
         }
     }
 
@@ -136,7 +142,9 @@ impl RollCall {
                     self.actions.push(Action::Report(inquiry.request, ranks));
                     self.inquiry = None;
                 }
-                (Some(inquiry), None) if inquiry.coordinator == from => self.ask_next(now, members),
+                (Some(_), None) if self.coordinator == from => {
+                    self.ask_instead(now, (from + 1) % members.len())
+                }
                 _ => {}
             },
             RollCallMessage::Where { round } => {
@@ -156,7 +164,7 @@ impl RollCall {
     }
 
     /// Passes over ranks that are silent.
-    pub fn on_timeout(&mut self, now: Nanos, members: &[PeerId]) {
+    pub fn on_timeout(&mut self, now: Nanos, own_rank: usize, members: &[PeerId]) {
         if self
             .round
             .as_ref()
@@ -164,8 +172,11 @@ impl RollCall {
         {
             self.end_round(now, members);
         }
-        if self.inquiry.as_ref().is_some_and(|inquiry| inquiry.asked_at + COORDINATOR_SILENCE <= now) {
-            self.ask_next(now, members);
+        if let Some(inquiry) = self.inquiry.as_mut().filter(|it| it.asked_at + COORDINATOR_SILENCE <= now) {
+            // The next ranks are probably on the same host. All who ask make the same choices, but for the last.
+            let far = [members.len() / 2, members.len() - 1].get(inquiry.silences).copied();
+            inquiry.silences += 1;
+            self.ask_instead(now, far.unwrap_or(own_rank));
         }
     }
 
@@ -180,10 +191,10 @@ impl RollCall {
         }
     }
 
-    fn ask_next(&mut self, now: Nanos, members: &[PeerId]) {
+    fn ask_instead(&mut self, now: Nanos, coordinator: usize) {
         let Some(inquiry) = &mut self.inquiry else { return };
-        (inquiry.coordinator, inquiry.asked_at) = ((inquiry.coordinator + 1) % members.len(), now);
-        let Inquiry { call, max_age, coordinator, .. } = *inquiry;
+        (self.coordinator, inquiry.asked_at) = (coordinator, now);
+        let Inquiry { call, max_age, .. } = *inquiry;
         self.actions.push(Action::Send(coordinator, RollCallMessage::WhoIsAbsent { call, max_age }));
     }
 
@@ -222,41 +233,49 @@ impl RollCall {
 impl Round {
     /// A rank that waits in an earlier call is held up by the ranks that are absent from that one, if there are any.
     fn absentees(&self, call: u64, members: &[PeerId]) -> Absentees {
-        let mut absent: Vec<_> = members
-            .iter()
-            .zip(&self.positions)
-            .filter(|(_, it)| it.is_none_or(|it| it.calls <= call))
-            .collect();
-        let holds_up = |position: &Option<Position>| position.is_none_or(|it| it.oldest_running.is_none());
-        if absent.iter().any(|(_, position)| holds_up(position)) {
-            absent.retain(|(_, position)| holds_up(position));
+        let (mut outside, mut behind, mut silent, mut elsewhere) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        for (&peer, position) in members.iter().zip(&self.positions) {
+            match position {
+                None => silent.push(peer),
+                Some(position) if position.calls > call => {}
+                Some(Position { oldest_running: Some(_), .. }) => behind.push(peer),
+                Some(position) => {
+                    outside.push(peer);
+                    elsewhere += u32::from(position.waits_elsewhere);
+                }
+            }
         }
-        let is_waiting = |it: Position| it.waits_elsewhere || it.oldest_running.is_some();
+        let (named, waiting) = match (&outside[..], &silent[..]) {
+            ([], []) => (&behind, behind.len() as u32),
+            ([], _) => (&silent, 0),
+            _ => (&outside, elsewhere),
+        };
+        let are_all_silent = outside.is_empty() && !silent.is_empty();
         Absentees {
-            all: absent.iter().map(|(peer, _)| **peer).collect(),
-            silent: absent.iter().filter(|(_, position)| position.is_none()).count() as u32,
-            waiting: absent.iter().filter(|(_, position)| position.is_some_and(is_waiting)).count() as u32,
+            all: named.iter().copied().collect(),
+            waiting,
+            silent: silent.len() as u32,
+            are_all_silent,
         }
     }
 }
 
 impl Absentees {
-    /// Why they hold the call up, and what to do.
+    /// Why they hold the call up.
     pub fn explanation(&self) -> String {
-        let (count, has) = (self.all.len(), if self.all.len() == 1 { "it has" } else { "they have" });
-        match (self.silent, self.waiting) {
-            (silent, _) if silent == count => {
-                format!("{has} not answered, as when a process is stopped or has exited")
-            }
-            (0, 0) => format!("{has} not entered the call"),
-            (0, waiting) if waiting == count => {
-                format!("{has} not entered the call, being held up in an earlier one or in another group's")
-            }
-            (silent, waiting) => {
-                format!(
-                    "{has} not entered the call ({silent} not answering, {waiting} held up in another call)"
-                )
-            }
+        let has = if self.all.len() == 1 { "it has" } else { "they have" };
+        if self.are_all_silent {
+            return format!("{has} not answered, as when a process is stopped or has exited");
         }
+        let mut text = format!("{has} not entered the call");
+        match self.waiting {
+            0 => {}
+            all if all == self.all.len() => text += ", being held up in an earlier one or in another group's",
+            some => text += &format!(", {some} of them being held up in another group's"),
+        }
+        if self.silent > 0 {
+            text += &format!(" ({} more did not answer, and may have exited)", self.silent);
+        }
+        text
     }
 }

@@ -60,7 +60,7 @@ impl Supervisor {
         self.discount_pause(scope);
         for id in self.roll_calls.iter().copied().collect::<Vec<_>>() {
             if let Some(group) = scope.groups.get_mut(&id) {
-                group.roll_call.on_timeout(scope.now, &group.members);
+                group.roll_call.on_timeout(scope.now, group.rank as usize, &group.members);
             }
             self.advance_roll_call(scope, id);
         }
@@ -144,8 +144,8 @@ impl Supervisor {
         if let Some(timeout) = self.watchdog.expired(request, scope.now) {
             return self.verdicts.push((id, Err(blame.timeout(timeout))));
         }
-        // A send may rightly be posted long before its receive.
-        if blame.is_limit || !matches!(request.work, Work::Send { .. }) {
+        if blame.is_limit || request.waiting_since().is_some() || matches!(request.work, Work::Probes { .. })
+        {
             let age = scope.now.saturating_sub(request.started);
             group.warned = Some((id, scope.now + age));
             tracing::warn!("{}: {}", request.describe(), blame.sentence(age));

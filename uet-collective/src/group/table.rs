@@ -154,12 +154,12 @@ impl RequestTable {
         let Some((id, request)) = role.request().and_then(|id| Some((id, self.running.get_mut(id)?))) else {
             return Ok(());
         };
+        if let Some((peer, since)) = completion.peer.zip(request.waiting_since()) {
+            self.waits.charge(peer, since, now);
+        }
         let outcome = match (&mut request.work, role) {
             (Work::Call(call), Role::Step(_, token)) => {
                 call.run.complete(token);
-                if let Some(peer) = completion.peer {
-                    self.waits.charge(peer, request.started, now);
-                }
                 return self.advance(driver, now, id, group);
             }
             (Work::Recv { .. }, _) => Outcome::Received {

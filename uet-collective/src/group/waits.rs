@@ -1,4 +1,4 @@
-//! How long calls have waited for each rank.
+//! How long calls, and messages that a thread is blocked on, have waited for each rank.
 
 use uet_core::{Nanos, PeerId};
 

@@ -15,7 +15,7 @@ const SEND_GRACE: Nanos = 2 * SECOND;
 /// Probes have a timeout of their own, whose error is the better one.
 const PROBE_GRACE: Nanos = 3 * SECOND;
 /// A call that has timed out waits this long at most for its roll call.
-const ROLL_CALL_GRACE: Nanos = 10 * SECOND;
+const ROLL_CALL_GRACE: Nanos = 15 * SECOND;
 
 pub(super) enum Finding {
     Fine,
@@ -66,14 +66,14 @@ impl Watchdog {
         self.expired(request, now).is_some_and(|timeout| age >= timeout.saturating_add(ROLL_CALL_GRACE))
     }
 
-    /// A receive may rightly stay posted for long, and a call is warned of once for all its stripes.
+    /// A call is warned of once for all its stripes. A send that nobody waits for is warned of if a limit blocks it.
     pub fn should_warn(&self, request: &Request, now: Nanos) -> bool {
-        let is_quiet = match &request.work {
-            Work::Call(call) => call.is_further_stripe,
-            Work::Recv { .. } => true,
-            Work::Send { .. } | Work::Probes { .. } => false,
+        let since = match &request.work {
+            Work::Call(call) if call.is_further_stripe => None,
+            Work::Recv { .. } => request.waiting_since(),
+            _ => request.waiting_since().or(Some(request.started)),
         };
-        !is_quiet && self.warning.is_some_and(|warning| now.saturating_sub(request.started) >= warning)
+        since.zip(self.warning).is_some_and(|(since, warning)| now.saturating_sub(since) >= warning)
     }
 
     pub fn inspect(&self, request: &Request, group: &GroupState, now: Nanos) -> Finding {

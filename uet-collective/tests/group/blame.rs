@@ -89,15 +89,48 @@ fn a_rank_that_waits_in_an_earlier_call_is_not_blamed_for_a_later_one() {
 }
 
 #[test]
-fn a_stopped_first_rank_is_passed_over_as_coordinator_and_named() {
-    at_every_size_with_timeout(Some(SECOND), |job, _| {
-        job.net.pause(0);
-        for request in job.call_on(&job.others(0), sum_of(1), &bytes_of(&[1])) {
+fn stopped_ranks_are_passed_over_as_coordinators_and_named() {
+    for (size, stopped) in [(2, vec![0]), (6, vec![0, 1, 2]), (64, (0..8).collect()), (16, vec![0, 8, 15])] {
+        let job = &mut Job::with_options(size, 1, Some(SECOND), |options| {
+            options.protocol.peer_timeout = 100 * SECOND
+        });
+        stopped.iter().for_each(|&rank| job.net.pause(rank));
+        let running: Vec<_> = (0..size).filter(|rank| !stopped.contains(rank)).collect();
+        for request in job.call_on(&running, sum_of(1), &bytes_of(&[1])) {
             let error = job.failure(request);
-            assert_blames(&error, &[0].into());
-            assert_says(&error, "has not answered");
+            assert_blames(&error, &stopped.iter().copied().collect());
+            assert_says(&error, "not answered");
         }
-    });
+    }
+}
+
+#[test]
+fn ranks_that_have_finished_the_call_and_exited_are_not_blamed() {
+    for (size, root, stuck) in [(4, 0, 3), (80, 0, 77), (80, 79, 78)] {
+        let job = &mut Job::new(size, 1, Some(TIMEOUT));
+        let mut reduce = Descriptor::new(Kind::Reduce, 1, DType::I32);
+        reduce.root = root;
+        let requests = job.call_on(&job.others(stuck), reduce, &bytes_of(&[1]));
+        job.net.run_for(SECOND);
+        let (done, waiting): (Vec<_>, Vec<_>) = requests.into_iter().partition(|&it| job.has_ended(it));
+        assert!(!done.is_empty());
+        done.iter().for_each(|request| _ = job.net.kill(request.rank));
+        for request in waiting {
+            assert_blames(&job.failure(request), &[stuck].into());
+        }
+    }
+}
+
+#[test]
+fn a_message_counts_as_waiting_only_while_a_thread_is_blocked_on_it() {
+    let job = &mut Job::new(2, 1, None);
+    let receive = job.recv(0, job.world, Some(1), 1, 1).unwrap();
+    job.net.run_for(5 * SECOND);
+    job.with(0, |groups, _, now| groups.set_blocked(now, receive.id));
+    job.net.run_for(2 * SECOND);
+    job.send(1, job.world, 0, 1, vec![1]).unwrap();
+    job.finish(receive);
+    assert_eq!(job.net[0].groups.waits(0).0[1] / SECOND, 2);
 }
 
 #[test]
