@@ -7,19 +7,35 @@ use uet_core::{Nanos, PathCounters, PeerId, PeerReport};
 use uet_driver::Driver;
 
 const INTERVAL: Nanos = 250_000_000;
-/// A path is dead once it has lost all of several tries for this long, while other paths to the peer delivered.
-const MIN_OUTAGE: Nanos = 1_000_000_000;
+/// A path is dead once it has lost all of several tries through this many checks, in each of which other paths to
+/// the peer delivered. Checks are counted and not time, since a pause of either end says nothing about a path.
+const MIN_CHECKS: u32 = 4;
 const MIN_LOSSES: u64 = 4;
 /// A dead switch cuts paths to many peers at once.
 const MAX_NAMED_PEERS: usize = 4;
 
-/// A path that has lost its latest packet.
+/// A path that has delivered nothing since it lost a packet.
 struct Suspect {
-    since: Nanos,
-    /// As they were then: its losses in a row, and the packets of the peer's working paths.
-    losses: u64,
+    checks: u32,
+    /// Its counters at the last check, and the packets that the peer had got by then.
+    path: PathCounters,
     delivered: u64,
     is_dead: bool,
+}
+
+impl Suspect {
+    /// Returns whether the path has just proved dead.
+    fn update(&mut self, path: PathCounters, delivered: u64) -> bool {
+        let before = std::mem::replace(&mut self.path, path);
+        let others_deliver = delivered > std::mem::replace(&mut self.delivered, delivered);
+        // A run that has grown by less than the losses was broken by a delivery.
+        let has_delivered = path.lost_in_a_row < before.lost_in_a_row + path.lost.saturating_sub(before.lost);
+        self.checks = if has_delivered { 0 } else { self.checks + u32::from(others_deliver) };
+        let has_failed_again = path.lost_in_a_row >= MIN_LOSSES.max(before.lost_in_a_row + 1);
+        let has_died = !self.is_dead && has_failed_again && others_deliver && self.checks >= MIN_CHECKS;
+        self.is_dead |= has_died;
+        has_died
+    }
 }
 
 #[derive(Default)]
@@ -45,7 +61,7 @@ impl PathMonitor {
         self.suspects.retain(|&(peer, _), _| driver.peer_address(PeerId(peer)).is_some());
         let (us, mut changes) = (driver.address(), [Vec::new(), Vec::new()]);
         for peer in driver.protocol().peers() {
-            for (paths, changes) in self.check(&peer, &us, now).into_iter().zip(&mut changes) {
+            for (paths, changes) in self.check(&peer, &us).into_iter().zip(&mut changes) {
                 if !paths.is_empty() {
                     changes.push(format!("from {} to {noun} {}", describe_ports(&us, &paths), peer.peer.0));
                 }
@@ -66,27 +82,22 @@ impl PathMonitor {
     }
 
     /// Returns the paths that have died and those that have healed. A whole plane is reported by itself.
-    fn check(&mut self, peer: &PeerReport, us: &Address, now: Nanos) -> [Vec<usize>; 2] {
-        let delivered = peer.paths.iter().map(|path| path.sent.saturating_sub(path.lost)).sum();
+    fn check(&mut self, peer: &PeerReport, us: &Address) -> [Vec<usize>; 2] {
+        let delivered = peer.delivered;
         let planes: Vec<_> = dead_planes(&peer.paths, us).collect();
         let (mut died, mut healed) = (Vec::new(), Vec::new());
-        for (entropy, &PathCounters { lost_in_a_row: losses, .. }) in peer.paths.iter().enumerate() {
+        for (entropy, &path) in peer.paths.iter().enumerate() {
             let key = (peer.peer.0, entropy);
-            if losses == 0 {
+            if path.lost_in_a_row == 0 {
                 healed.extend(self.suspects.remove(&key).filter(|it| it.is_dead).map(|_| entropy));
                 continue;
             }
-            let fresh = || Suspect { since: now, losses, delivered, is_dead: false };
-            let suspect = self.suspects.entry(key).or_insert_with(fresh);
-            if !suspect.is_dead
-                && (losses < suspect.losses || planes.contains(&(entropy % us.planes().len())))
-            {
-                *suspect = fresh();
+            let suspect =
+                self.suspects.entry(key).or_insert(Suspect { checks: 0, path, delivered, is_dead: false });
+            if planes.contains(&(entropy % us.planes().len())) {
+                suspect.checks = 0;
             }
-            let has_failed_again =
-                losses >= MIN_LOSSES.max(suspect.losses + 1) && delivered > suspect.delivered + losses;
-            if !suspect.is_dead && has_failed_again && now >= suspect.since + MIN_OUTAGE {
-                suspect.is_dead = true;
+            if suspect.update(path, delivered) {
                 died.push(entropy);
             }
         }

@@ -84,6 +84,8 @@ pub struct PeerReport {
     pub window: u64,
     /// By entropy value, if [`Config::counts_paths`](crate::Config::counts_paths) is set.
     pub paths: Vec<PathCounters>,
+    /// How many of our packets it has acknowledged.
+    pub delivered: u64,
     /// The peer refuses our next message, because too many wait there for their receives.
     pub is_full: bool,
 }

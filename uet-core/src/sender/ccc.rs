@@ -20,6 +20,8 @@ pub(super) struct Ccc {
     /// When the packet that drew the last ACK would have been acknowledged, had its ACK not been held.
     pub last_report: Nanos,
     pub counts: PathTable,
+    /// Packets that the peer has acknowledged.
+    pub delivered: u64,
     /// How long we delay ACKs to this peer. It sees the same round trip, so this is also our guess of its delay.
     pub ack_delay: Nanos,
     /// The most payload that the path carries in a packet, as far as the driver has said.
@@ -46,6 +48,7 @@ impl Ccc {
             cwnd: Window::new(&cx.config, &setup),
             loss: LossDetector::new(cx.tuning.reordering),
             last_report: 0,
+            delivered: 0,
             ack_delay: cx.tuning.ack_delay,
             max_payload: u32::MAX,
             packets_since_loss: u32::MAX,

@@ -61,6 +61,7 @@ impl InitiatorPdc {
         let progressed = self.window.acknowledge(&report, |progress| match progress {
             AckEffect::Arrived(sent) => {
                 bytes += u64::from(sent.size);
+                ccc.delivered += 1;
                 spurious += u64::from(sent.state == State::Waiting && sent.cause == Some(Cause::Inference));
                 let marked = ack.m && exact.is_some_and(|trigger| trigger.entropy == sent.entropy);
                 let is_trigger = exact.is_some_and(|trigger| trigger.order == sent.order);

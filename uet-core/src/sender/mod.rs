@@ -385,6 +385,7 @@ impl Sender {
             rtt: rtt.is_sampled().then(|| rtt.smoothed()),
             window: cwnd.window(),
             paths: counts.by_entropy(),
+            delivered: self.ccc.delivered,
             is_full: self.queues.iter().any(|queue| queue.pdc.as_ref().is_some_and(|pdc| pdc.is_refused)),
         }
     }
