@@ -82,7 +82,7 @@ pub struct Config {
     pub timeout: Duration,
     /// `UET_TIMEOUT` too: how long to wait for all ranks to start.
     pub startup_timeout: Duration,
-    /// `UET_STALL_WARNING`: how long a collective waits before a warning names the ranks that hold it up. By
+    /// `UET_STALL_WARNING`: how long a call waits before a warning names the ranks that hold it up. By
     /// default, 30 s or a quarter of `timeout`, whichever is less.
     pub stall_warning: Option<Duration>,
     /// `UET_PEER_TIMEOUT`: how long a peer may leave probes unanswered before it counts as dead.

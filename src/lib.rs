@@ -44,6 +44,7 @@ mod request;
 mod runtime;
 mod status;
 
+pub use bootstrap::connect_tcp;
 pub use bytes::Bytes;
 pub use candidate::Candidate;
 pub use communicator::{Collective, Communicator, InFlight, RawCalls, Reduction};

@@ -75,8 +75,12 @@ impl Runtime {
     }
 
     /// Serves the metrics for as long as the engine runs.
-    pub fn keep(&self, server: metrics::Server) {
-        let _ = self.metrics.set(server);
+    pub fn keep(&self, server: Result<metrics::Server>) {
+        match server {
+            Ok(server) => _ = self.metrics.set(server),
+            // The job is worth more than its metrics.
+            Err(error) => tracing::warn!("{error}"),
+        }
     }
 }
 

@@ -23,7 +23,7 @@ pub struct Status {
     pub counters: Counters,
     /// Datagrams that the kernel dropped at our sockets, mostly because their buffers were full.
     pub socket_drops: u64,
-    /// For how long collectives have waited for other ranks. A straggler is the rank that has waited least.
+    /// For how long calls, and threads that were blocked on a message, have waited for other ranks. A straggler is the rank that has waited least.
     pub waited: Duration,
     /// Each peer that it has had dealings with.
     pub peers: Vec<PeerStatus>,

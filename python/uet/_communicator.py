@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from . import _native
 from ._arguments import optional_unsigned, unsigned
-from ._exit import leave_at_exit
+from ._exit import SENDS, leave_at_exit
 from ._request import Request
 from ._settings import Settings, as_text
 
@@ -26,17 +26,14 @@ class Communicator:
     def __init__(self, settings: Settings = None) -> None:
         """Joins the group that the environment describes. `settings` take its variables' place."""
         self._group = _native.Group(as_text(settings))
-        leave_at_exit(self)
+        leave_at_exit(self, self._group)
 
     @classmethod
     def _of(cls, group: _native.Group) -> Self:
         self = cls.__new__(cls)
         self._group = group
-        leave_at_exit(self)
+        leave_at_exit(self, group)
         return self
-
-    def _leave(self) -> None:
-        self._group.close(False)
 
     @property
     def rank(self) -> int:
@@ -130,7 +127,10 @@ class Communicator:
     def send(self, data: "Buffer", to: int, tag: int = 0, *, wait: bool = True) -> Request:
         """Ends once the other rank has the message, which must be under 4 GiB."""
         to, tag = unsigned("to", to, 32), unsigned("tag", tag, 32)
-        return Request(self._group.send(data, to, tag, background=not wait), wait)
+        request = Request(self._group.send(data, to, tag, background=not wait), wait)
+        if not wait:
+            SENDS.add(request)
+        return request
 
     def recv(
         self, buffer: "Buffer", source: int | None = None, tag: int = 0, *, wait: bool = True

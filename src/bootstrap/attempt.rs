@@ -1,6 +1,6 @@
 //! One rank's attempt to join: its deadline, and what rank 0 and the others both do with TCP.
 
-use super::connect::connect;
+use super::connect::connect_tcp;
 use super::local::{LocalRank, check_rank, failure, read_secret};
 use crate::config::{Config, IpVersion};
 use crate::{interface, links};
@@ -80,7 +80,7 @@ impl<'a> Attempt<'a> {
         let (mut problem, timeout) =
             (failure("the name has no address"), CONNECT_TIMEOUT.min(self.config.startup_timeout));
         for address in addresses {
-            match connect(address, timeout) {
+            match connect_tcp(address, timeout) {
                 // With nobody listening, the kernel now and then connects a socket to itself.
                 Ok(stream) if stream.local_addr().ok() == Some(address) => {}
                 Ok(stream) => {

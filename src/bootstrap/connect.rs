@@ -11,7 +11,8 @@ const STAGGER: Duration = Duration::from_millis(100);
 
 /// Takes the first connection that is answered, as in Happy Eyeballs (RFC 8305). Each has a source port of its own,
 /// and so its own path: TCP alone would keep resending its SYN into a dead one.
-pub(super) fn connect(address: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
+#[doc(hidden)]
+pub fn connect_tcp(address: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
     let (deadline, mut sockets) = (Instant::now() + timeout, Vec::new());
     while Instant::now() < deadline {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;

@@ -15,6 +15,7 @@ mod server;
 mod standby;
 mod store;
 
+pub use connect::connect_tcp;
 #[cfg(fuzzing)]
 pub(crate) use fuzzing::membership_from;
 pub(crate) use local::{LocalRank, MAX_TICKET_BYTES, Membership};

@@ -93,6 +93,13 @@ impl Communicator {
         self.0.run_without_data(Kind::Close)
     }
 
+    /// For a binding that is about to drop several groups: starts this one's wait for its sends, so that the waits
+    /// overlap. Returns whether it has any.
+    #[doc(hidden)]
+    pub fn begin_leaving(&self) -> bool {
+        self.0.first().begin_leaving().is_some()
+    }
+
     /// Starts [`Communicator::close`], without blocking the caller's thread. After an [abort](Self::abort) it waits
     /// for no other rank's call, and so does what dropping the group does.
     pub fn close_async(self) -> impl Future<Output = Result<()>> + Send + use<> {
@@ -297,6 +304,11 @@ impl Communicator {
     /// Measures the way to another rank, which need not make any call. It takes about half a second.
     pub fn probe(&self, rank: u32) -> Result<PathReport> {
         Ok(self.0.first().probe(Some(rank), ProbePlan::Measure)?.remove(0))
+    }
+
+    /// Measures the [rate of each path](PathReport::rates) to another rank. Other traffic distorts it.
+    pub fn probe_rates(&self, rank: u32) -> Result<Vec<Option<u64>>> {
+        Ok(self.0.first().probe(Some(rank), ProbePlan::Rates)?.remove(0).rates)
     }
 }
 

@@ -4,7 +4,7 @@ use crate::engine::{Engine, Work};
 use crate::progress::Pollable;
 use crate::request::block_on;
 use crate::runtime::{Runtime, Shared};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use uet_collective::group::{GroupId, Groups};
 use uet_core::Nanos;
@@ -17,9 +17,23 @@ const MAX_SEND_WAIT: Duration = Duration::from_secs(30);
 pub(super) struct Member {
     pub runtime: Arc<Runtime>,
     pub group: GroupId,
+    sends_deadline: OnceLock<Option<Instant>>,
 }
 
 impl Member {
+    pub fn new(runtime: Arc<Runtime>, group: GroupId) -> Self {
+        Self { runtime, group, sends_deadline: OnceLock::new() }
+    }
+
+    /// Ends all requests but the sends. If there are any, returns until when they are waited for.
+    pub fn begin_leaving(&self) -> Option<Instant> {
+        *self.sends_deadline.get_or_init(|| {
+            let is_sending =
+                self.change(|groups, driver, now| groups.leave_after_sends(driver, now, self.group));
+            is_sending.unwrap_or(false).then(|| Instant::now() + MAX_SEND_WAIT)
+        })
+    }
+
     pub fn shared(&self) -> &Arc<Shared> {
         &self.runtime.shared
     }
@@ -30,7 +44,7 @@ impl Member {
 
     pub fn subgroup(&self, ranks: &[u32]) -> Result<Self> {
         let group = self.change(|groups, driver, now| groups.subgroup(driver, now, self.group, ranks))??;
-        Ok(Self { runtime: self.runtime.clone(), group })
+        Ok(Self::new(self.runtime.clone(), group))
     }
 
     /// Probes one rank, or this one's neighbours.
@@ -42,12 +56,11 @@ impl Member {
 impl Drop for Member {
     fn drop(&mut self) {
         let (Ok(progress), group) = (self.shared().progress(), self.group) else { return };
-        if self.change(|groups, driver, now| groups.leave_after_sends(driver, now, group)).unwrap_or(false) {
+        if let Some(deadline) = self.begin_leaving() {
             let has_sent = |engine: &mut Engine, (): &()| {
-                (engine.is_halted() || engine.groups().is_none_or(|groups| !groups.has_requests(group)))
-                    .then_some(())
+                (engine.is_halted() || engine.groups().is_none_or(|it| !it.has_requests(group))).then_some(())
             };
-            if progress.block_until(Some(Instant::now() + MAX_SEND_WAIT), |_| (), has_sent).is_none() {
+            if progress.block_until(Some(deadline), |_| (), has_sent).is_none() {
                 tracing::warn!(
                     "leaving the group with messages that nobody has received in {MAX_SEND_WAIT:?}"
                 );

@@ -47,8 +47,7 @@ fn finish(rank: &mut Rank, planes: &[LocalAddress], addresses: &[Address], confi
     }
     if let Some(base) = config.metrics {
         let observer = rank.observer();
-        let server = metrics::serve_rank(base, rank.rank, addresses, move || observer.status())?;
-        rank.first().runtime.keep(server);
+        rank.first().runtime.keep(metrics::serve_rank(base, rank.rank, addresses, move || observer.status()));
     }
     Ok(())
 }
@@ -61,7 +60,7 @@ fn start_engine(membership: Membership, config: &Config) -> Result<(Rank, Vec<Ad
     let (offered, can_pace) = (driver.full_datagram(), driver.can_pace());
     let engine = Engine::for_rank(driver, Some(config.startup_timeout), rank, &known)?;
     let group = engine.groups().expect("a rank has groups").world();
-    let member = Member { runtime: Arc::new(Runtime::start(engine, true)?), group };
+    let member = Member::new(Arc::new(Runtime::start(engine, true)?), group);
     member.change(|groups, _, _| groups.set_stall_warning(config.stall_warning()))?;
     exit::register(member.shared());
     let rank = Rank { members: vec![member], rank, size, job_rank: rank, precise: config.precise };

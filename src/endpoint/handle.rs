@@ -106,7 +106,7 @@ impl Endpoint {
         let runtime = Runtime::start(engine, config.progress_thread)?;
         if let Some(base) = config.metrics {
             let observer = Observer::new(None, [&runtime.shared]);
-            runtime.keep(metrics::serve_endpoint(base, move || observer.status())?);
+            runtime.keep(metrics::serve_endpoint(base, move || observer.status()));
         }
         Ok(Self { runtime, address, descriptors: OnceLock::new() })
     }

@@ -614,7 +614,8 @@ uet_status uet_comm_abort(const uet_comm *comm, const char *reason);
 // It frees the handle, even if it fails.
 uet_status uet_comm_close(uet_comm *comm);
 
-// Leaves the group and frees the handle, or null. Requests that have not ended fail, and must still be freed.
+// Leaves the group and frees the handle, or null. Sends get up to 30 s to be received. Other requests that have not
+// ended fail. All must still be freed.
 void uet_comm_free(uet_comm *comm);
 
 // The message of this thread's latest error, valid until its next. It is never null.

@@ -201,7 +201,8 @@ pub extern "C" fn uet_comm_close(comm: Option<Box<uet_comm>>) -> uet_status {
     guard(|| Ok(given(comm, "comm")?.0.close()?))
 }
 
-/// Leaves the group and frees the handle, or null. Requests that have not ended fail, and must still be freed.
+/// Leaves the group and frees the handle, or null. Sends get up to 30 s to be received. Other requests that have not
+/// ended fail. All must still be freed.
 #[unsafe(no_mangle)]
 pub extern "C" fn uet_comm_free(comm: Option<Box<uet_comm>>) {
     free(comm);

@@ -194,6 +194,12 @@ impl Group {
         }
     }
 
+    /// Returns whether it has sends to wait for.
+    fn begin_leaving(&self) -> bool {
+        let group = lock(&self.group).clone();
+        group.is_some_and(|group| group.begin_leaving())
+    }
+
     /// `collective`: wait for the other ranks, and compare calls.
     fn close(&self, py: Python, collective: bool) -> PyResult<()> {
         let group = lock(&self.group).take();

@@ -28,7 +28,10 @@ def create(options: Any) -> ProcessGroupUet:
 
 def _join(store: Any, rank: int, size: int, seconds: float) -> _native.Group:
     meeting = Meeting(store, rank, size, seconds)
-    settings = {"UET_TIMEOUT": str(min(max(seconds, 10), 1e6)), **_address_settings(meeting, _store_host(store))}
+    settings = {
+        "UET_TIMEOUT": str(min(max(seconds, 10), 1e6)),
+        **_address_settings(meeting, _store_host(store)),
+    }
     candidate = _open(meeting, settings)
     if candidate is None:
         try:
@@ -59,7 +62,9 @@ def _address_settings(meeting: Meeting, store_host: str) -> dict[str, str]:
         return [json.dumps([len(set(hosts)) == 1, max(addresses)]).encode()] * len(said)
 
     address = _resolve(store_host)
-    is_one_host, seen_by_others = json.loads(meeting.exchange(json.dumps([_host(), address]).encode(), decide))
+    is_one_host, seen_by_others = json.loads(
+        meeting.exchange(json.dumps([_host(), address]).encode(), decide)
+    )
     # On the store's own host its name may mean loopback, which is not the way that the others take.
     settings = {"MASTER_ADDR": store_host if address else seen_by_others}
     if os.environ.get("GLOO_SOCKET_IFNAME"):

@@ -1,7 +1,8 @@
 """The process group: PyTorch's methods as the transport's collectives."""
 
+import atexit
 import os
-import time
+import weakref
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any, TypeAlias
@@ -13,7 +14,7 @@ from torch.distributed import ProcessGroup, ReduceOp
 
 from .. import _native
 from .._errors import Error
-from .._exit import leave_at_exit
+from .._exit import leave, leave_at_exit
 from .tensors import Staging, op_name, scale
 from .work import Memory, UetWork, Watcher
 
@@ -22,6 +23,7 @@ Tensors: TypeAlias = list[Tensor]
 _Call: TypeAlias = tuple[object, object, dict[str, Any]]
 # PyTorch's tags are positive 32-bit integers, so no user has this one.
 _ROLL_CALL = 2**32 - 1
+_OPEN: "weakref.WeakSet[ProcessGroupUet]" = weakref.WeakSet()
 
 
 class _Stub(Backend):
@@ -47,6 +49,17 @@ def _root(opts: Any) -> int:
     return int(getattr(opts, "rootRank", opts or 0))
 
 
+def _times_out(request: _native.Request, seconds: float) -> bool:
+    request.set_timeout(seconds)
+    try:
+        request.wait(None)
+    except Error as error:
+        if error.kind != "timeout":
+            raise
+        return True
+    return False
+
+
 def _listed(tensors: Any) -> Tensors:
     return [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
@@ -66,7 +79,8 @@ class ProcessGroupUet(ProcessGroup):
             ) from None
         self._register_backend(torch.device("cpu"), ProcessGroup.BackendType.CUSTOM, self._stub)
         self._set_default_backend(ProcessGroup.BackendType.CUSTOM)
-        leave_at_exit(self)
+        _OPEN.add(self)
+        leave_at_exit(self, native)
 
     def _run(
         self, kind: str, opts: Any, inputs: Tensors, outputs: Tensors, plan: Callable[[Staging], list[_Call]]
@@ -261,12 +275,10 @@ class ProcessGroupUet(ProcessGroup):
     def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
         """Rank 0 names all the ranks that did not come in time."""
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else self._seconds
-        deadline, native = time.monotonic() + seconds, self.native
+        native = self.native
         if native.rank == 0:
             answers = {rank: native.recv(bytearray(), rank, _ROLL_CALL) for rank in range(1, native.size)}
-            if absent := [
-                rank for rank, it in answers.items() if it.wait(deadline - time.monotonic()) is None
-            ]:
+            if absent := [rank for rank, answer in answers.items() if _times_out(answer, seconds)]:
                 message = f"ranks {absent} failed to pass monitoredBarrier in {seconds:g} s"
                 native.abort(message)
                 raise Error("timeout", message)
@@ -285,11 +297,6 @@ class ProcessGroupUet(ProcessGroup):
             self._watcher.stop()
             self.native.close(False)
 
-    def _leave(self) -> None:
-        # First, since that ends the collectives which the watcher would wait for.
-        self.native.close(False)
-        self.shutdown()
-
     def abort(self) -> None:
         self.native.abort("ProcessGroup.abort was called")
         self.shutdown()
@@ -301,3 +308,12 @@ class ProcessGroupUet(ProcessGroup):
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
+
+
+@atexit.register
+def _leave_all() -> None:
+    """Leaving comes first, since it ends the collectives which a watcher would wait for."""
+    groups = [group for group in _OPEN if group._process == os.getpid()]
+    leave([group.native for group in groups])
+    for group in groups:
+        group.shutdown()

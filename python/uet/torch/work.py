@@ -1,5 +1,6 @@
 """Operations as PyTorch waits for them."""
 
+import re
 import threading
 import time
 from collections import deque
@@ -29,6 +30,19 @@ class _Thread(threading.local):
 _THREAD = _Thread()
 
 
+def _in_pytorchs_terms(timeout: Error, seconds: float) -> Error:
+    """Scripts look for "timed out", and it is the group's timeout that counts, not UET_TIMEOUT."""
+    text = re.sub(
+        r": still waiting for (.*?) after \S+:", r", waiting for ranks (\1):", str(timeout), count=1
+    )
+    where = " in" if text.startswith("call") else ":"
+    return Error(
+        "timeout",
+        f"timed out after {seconds:g} s{where} {text.replace(' (UET_TIMEOUT)', '')}",
+        rank=timeout.rank,
+    )
+
+
 class UetWork(Work):
     def __init__(
         self,
@@ -42,6 +56,8 @@ class UetWork(Work):
         super().__init__()
         self._group, self._requests, self._after, self._outputs = group, requests, after, outputs
         self._seconds, self._started = seconds, time.monotonic()
+        # The timeout that an error speaks of, which `wait` may shorten.
+        self._limit = seconds
         self._deadline = self._started + seconds if is_timed else float("inf")
         self._lock = threading.Lock()
         self._error: Exception | None = None
@@ -71,6 +87,7 @@ class UetWork(Work):
             if failure.kind == "timeout":
                 # A message that times out would fail alone.
                 self._group.abort(str(failure))
+                error = _in_pytorchs_terms(failure, self._limit)
         self._end(error)
         return True
 
@@ -110,6 +127,7 @@ class UetWork(Work):
     def wait(self, timeout: timedelta | None = None) -> bool:
         seconds = timeout.total_seconds() if timeout else self._seconds
         if not self.settle(seconds):
+            self._limit = seconds
             self._expire()
             self.settle(float("inf"))
         if self._error is not None:
