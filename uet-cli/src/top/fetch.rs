@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -49,9 +49,18 @@ pub struct Waiting {
     pub seconds: f64,
 }
 
+#[derive(Debug)]
+pub struct NoConnection;
+
+impl std::fmt::Display for NoConnection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("cannot connect")
+    }
+}
+
 pub fn get<T: DeserializeOwned>(address: SocketAddr, path: &str) -> Result<T> {
     let (mut stream, deadline) =
-        (TcpStream::connect_timeout(&address, TIMEOUT)?, Instant::now() + 2 * TIMEOUT);
+        (uet::connect_tcp(address, TIMEOUT).context(NoConnection)?, Instant::now() + 2 * TIMEOUT);
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
     let (mut bytes, mut piece) = (Vec::new(), [0; 64 << 10]);

@@ -7,6 +7,7 @@ use crate::units::seconds;
 use crate::usage;
 use anyhow::{Context, Result, ensure};
 use fetch::Status;
+use std::collections::HashSet;
 use std::io::{self, IsTerminal, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::process::ExitCode;
@@ -16,6 +17,7 @@ use table::Sample;
 /// Ranks that are asked at once.
 const THREADS: usize = 64;
 const MAX_RANKS: usize = 16_384;
+const PORTS_TRIED: usize = 256;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
@@ -74,13 +76,50 @@ fn find_ranks(given: &[String]) -> Result<(Vec<SocketAddr>, Option<u32>)> {
     let Some(own_host) = status.rank.and_then(|rank| all.get(rank as usize)).map(SocketAddr::ip) else {
         return Ok((addresses, None));
     };
-    // The way that has worked for one rank of a host is the best for its others.
-    for address in all.iter_mut().filter(|address| address.ip() == own_host) {
-        let port = address.port();
-        *address = first;
-        address.set_port(port);
+    for address in &mut all {
+        let is_on_own_host = address.ip() == own_host;
+        match (first, &mut *address) {
+            // The way that has worked for one rank of a host is the best for its others.
+            (mut first, _) if is_on_own_host => {
+                first.set_port(address.port());
+                *address = first;
+            }
+            (SocketAddr::V6(first), SocketAddr::V6(address)) => address.set_scope_id(first.scope_id()),
+            _ => {}
+        }
     }
+    find_moved_ranks(&mut all, status.job_id);
     Ok((all, Some(status.job_id)))
+}
+
+/// A rank whose port was taken, as by another job, is on one of the next.
+fn find_moved_ranks(addresses: &mut [SocketAddr], job: u32) {
+    let mut tried = HashSet::new();
+    let samples = sample_all(addresses, Some(job));
+    let moved = samples.iter().zip(&*addresses).filter(|(sample, _)| sample.as_ref().is_err_and(is_in_use));
+    for mut address in moved.map(|(_, &address)| address).collect::<Vec<_>>() {
+        for port in (address.port()..=u16::MAX).take(PORTS_TRIED) {
+            address.set_port(port);
+            if !tried.insert(address) {
+                continue;
+            }
+            match fetch::get::<Status>(address, "/status") {
+                Ok(Status { job_id, rank: Some(rank), .. })
+                    if job_id == job && (rank as usize) < addresses.len() =>
+                {
+                    addresses[rank as usize] = address;
+                }
+                // Ranks take the first port that is free, so there are none beyond one that nobody has.
+                Err(error) if !is_in_use(&error) => break,
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Whether something has taken the connection.
+fn is_in_use(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<fetch::NoConnection>().is_none()
 }
 
 fn resolve(text: &str) -> Result<SocketAddr> {
