@@ -1,4 +1,4 @@
-//! Memory and idle processor time, with the ranks as threads on loopback.
+//! Memory, idle processor time and the cost of subgroups, with the ranks as threads on loopback.
 //!
 //! `cargo bench --bench resources`
 
@@ -9,7 +9,7 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use std::alloc::System;
 use std::fs::{read_dir, read_to_string};
 use std::sync::Barrier;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use uet::ReduceOp;
 
 #[global_allocator]
@@ -48,6 +48,15 @@ fn heap_per_rank(size: u32) -> f64 {
     })[0]
 }
 
+fn seconds_for_subgroups(count: usize) -> f64 {
+    support::ranks(&support::config(2), |group| {
+        let start = Instant::now();
+        drop((0..count).map(|_| group.subgroup(&[0, 1]).unwrap()).collect::<Vec<_>>());
+        group.barrier().unwrap();
+        start.elapsed().as_secs_f64()
+    })[0]
+}
+
 fn main() {
     let mut config = support::config(2);
     config.entropies = uet::Config::default().entropies;
@@ -74,5 +83,7 @@ fn main() {
             group.barrier().unwrap();
         }
     });
+    let [few, many] = [2000, 20_000].map(seconds_for_subgroups);
+    println!("making and dropping 20,000 subgroups: {many:.2} s, {:.1} times what 2,000 take", many / few);
     println!("an idle peer: {:.0} bytes", (heap_per_rank(17) - heap_per_rank(9)) / 8.0);
 }

@@ -87,3 +87,15 @@ fn no_engine_pairs_a_call_with_the_one_after_a_refused_call() {
         assert!(data.iter().all(|&element| element == own));
     });
 }
+
+#[test]
+fn precise_sums_have_the_same_bits_with_any_number_of_engines() {
+    let sums = [1, 3].map(|engines| {
+        ranks(&with_engines(5, engines), |group| {
+            let mut data: Vec<_> = values(group.rank(), PART).into_iter().map(|it| it as f32 / 3.0).collect();
+            group.allreduce(&mut data, uet::Reduction::precise(ReduceOp::Sum)).unwrap();
+            crc32fast::hash(bytemuck::cast_slice(&data))
+        })
+    });
+    assert_eq!(sums[0], sums[1]);
+}

@@ -9,6 +9,8 @@ mod engines;
 mod exactness;
 mod failure;
 mod groups;
+mod leaving;
+mod metrics;
 mod panics;
 mod peers;
 mod queue;

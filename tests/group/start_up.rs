@@ -128,3 +128,102 @@ fn a_rank_of_another_job_is_kept_out() {
         check_allreduce(&Communicator::join(&configs[2]).unwrap(), 10);
     });
 }
+
+#[test]
+fn a_large_job_gets_its_addresses_over_uet_with_and_without_a_key() {
+    let key = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&key, [7; 32]).unwrap();
+    for key_file in [None, Some(key.path().to_owned())] {
+        let mut config = config(67);
+        (config.entropies, config.key_file) = (1, key_file);
+        ranks(&config, |group| {
+            // Every rank hears from every other.
+            let mut data = vec![group.rank(); 67];
+            group.alltoall(&mut data).unwrap();
+            assert!(data.into_iter().eq(0..67));
+            group.close().unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_rank_that_cannot_start_tells_the_others() {
+    type Fault = fn(&mut Config);
+    let faults: [(Fault, &str); 2] = [
+        (|config| config.interface = Some("nonesuch".into()), "UET_IFNAME=nonesuch matches no interface"),
+        (|config| config.key_file = Some("/nonesuch".into()), "/nonesuch"),
+    ];
+    for (fault, words) in faults {
+        for faulty in 0..2 {
+            let config = config(3);
+            let mut configs = [0, 1, 2].map(|rank| as_rank(&config, rank));
+            fault(&mut configs[faulty]);
+            for error in errors(&configs) {
+                assert!(error.to_string().contains(words), "{error}");
+            }
+        }
+    }
+}
+
+#[test]
+fn one_port_setting_serves_every_rank_and_engine_but_an_endpoint_keeps_to_it() {
+    let mut config = config(3);
+    // An address of its own, so that no other test has these ports.
+    let ip = std::net::IpAddr::from([127, 14, 0, 1]);
+    (config.port, config.engines) = (20_000, 2);
+    let first = uet::Endpoint::bind(ip, &config).unwrap();
+    assert_says(
+        &uet::Endpoint::bind(ip, &config).unwrap_err(),
+        ErrorKind::System,
+        &["from 20000 to 20008", "UET_PORT"],
+    );
+    config.port_blocks = Some(2);
+    assert_eq!(
+        [&first, &uet::Endpoint::bind(ip, &config).unwrap()].map(|it| it.address().listening().port()),
+        [20_000, 20_009]
+    );
+
+    config.port_blocks = None;
+    for port in ranks(&config, |group| group.status().unwrap().address.listening().port()) {
+        assert!((port - 20_000) % 9 == 0 && port < 20_000 + 256 * 9, "{port}");
+    }
+}
+
+#[test]
+fn a_late_candidate_is_waited_for_and_a_dead_one_is_not() {
+    let key = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&key, [7; 32]).unwrap();
+    threads(2, |variant| {
+        let mut config = config(2);
+        config.key_file = (variant == 1).then(|| key.path().to_owned());
+        // Were the dead one waited for as long as a late one, the test would outlast any limit.
+        (config.peer_timeout, config.startup_timeout) =
+            (Duration::from_secs(3), Duration::from_secs(100_000));
+        let (mut both, tickets) = candidates(config.clone());
+        let (late, early) = (both.remove(1), both.remove(0));
+        std::thread::scope(|scope| {
+            scope.spawn(|| check_allreduce(&early.join(0, &tickets).unwrap(), 10));
+            std::thread::sleep(Duration::from_secs(6));
+            check_allreduce(&late.join(1, &tickets).unwrap(), 10);
+        });
+        let (mut both, tickets) = candidates(config);
+        both.truncate(1);
+        assert_says(
+            &both.remove(0).join(0, &tickets).unwrap_err(),
+            ErrorKind::Peer,
+            &["rank 1 at", "does not answer"],
+        );
+    });
+}
+
+#[test]
+fn a_candidate_that_never_joins_is_named() {
+    let mut config = config(2);
+    config.startup_timeout = Duration::from_secs(3);
+    let (mut both, tickets) = candidates(config);
+    assert_says(
+        &both.remove(0).join(0, &tickets).unwrap_err(),
+        ErrorKind::Timeout,
+        &["rank 1", "has called join"],
+    );
+}

@@ -106,3 +106,56 @@ fn ranks_that_come_by_different_ip_versions_agree_on_one() {
         assert!(outputs.iter().all(|output| output.status.success()), "{:?}", errors(&outputs));
     }
 }
+
+impl Testbed {
+    fn add_ipv6(&self, host: usize, address: &str) {
+        self.run(&format!(
+            "exec h{host} sysctl -qw net.ipv6.conf.eth0.addr_gen_mode=1 net.ipv6.conf.eth0.disable_ipv6=0"
+        ));
+        self.run(&format!("exec h{host} ip address add {address}/64 dev eth0 nodad"));
+    }
+}
+
+#[test]
+#[ignore = "needs root, iproute2, nftables and ethtool"]
+fn a_block_of_all_addresses_does_not_choose_loopback() {
+    Testbed::up("pair").sum_with::<i32>(2, 1 << 20, "UET_IFNAME=0.0.0.0/0");
+}
+
+#[test]
+#[ignore = "needs root, iproute2, nftables, ethtool and IPv6"]
+fn link_local_addresses_work_though_another_interface_has_the_same() {
+    let testbed = Testbed::up("pair");
+    for host in 0..2 {
+        testbed.run(&format!("exec h{host} ip address flush dev eth0"));
+        testbed.run(&format!("exec h{host} ip link add other up type veth peer name end"));
+        testbed.run(&format!("exec h{host} sysctl -qw net.ipv6.conf.other.disable_ipv6=0"));
+        testbed.run(&format!("exec h{host} ip address add fe80::{}/64 dev other nodad", host + 1));
+        testbed.add_ipv6(host, &format!("fe80::{}", host + 1));
+    }
+    testbed.sum_with::<i32>(2, 4 << 20, "MASTER_ADDR=fe80::1%eth0 UET_ENGINES=2");
+}
+
+#[test]
+#[ignore = "needs root, iproute2, nftables, ethtool and IPv6"]
+fn a_rank_that_has_only_ipv6_on_the_chosen_network_takes_the_others_with_it() {
+    let testbed = Testbed::up("pair");
+    testbed.add_ipv6(0, "2001:db8::1");
+    testbed.add_ipv6(1, "2001:db8::2");
+    // Ranks 0 and 1 would choose IPv4.
+    let outputs = testbed.try_sum::<i32>(3, 1 << 20, |rank| {
+        testbed.command(&format!("exec h{} env UET_IFNAME=198.18.0.1/32,2001:db8::/32", rank / 2))
+    });
+    assert!(outputs.iter().all(|output| output.status.success()), "{:?}", errors(&outputs));
+}
+
+#[test]
+#[ignore = "needs root, iproute2, nftables and ethtool"]
+fn ports_that_are_blocked_only_for_the_second_engine_fail_start_up() {
+    let testbed = Testbed::up("lossy");
+    testbed.add_rule("type filter hook forward priority 0", "udp dport 40033 counter drop");
+    let settings = "UET_PORT=40000 UET_ENGINES=2 UET_PEER_TIMEOUT=2 UET_TIMEOUT=100000";
+    let outputs =
+        testbed.try_sum::<i32>(2, 1 << 20, |rank| testbed.command(&format!("exec h{rank} env {settings}")));
+    assert!(errors(&outputs).iter().all(|error| error.contains(":40033 does not answer")), "{outputs:?}");
+}

@@ -320,3 +320,74 @@ fn every_frame_of_the_xdp2_samples_gets_a_line() {
         }
     }
 }
+
+/// An IPv4 packet between a switch and a collector.
+fn outer(protocol: u8, parts: &[&[u8]]) -> Vec<u8> {
+    let body = parts.concat();
+    let len = (20 + body.len() as u16).to_be_bytes();
+    [&[0x45, 0, len[0], len[1], 0, 0, 0, 0, 64, protocol, 0, 0, 203, 0, 113, 1, 203, 0, 113, 2][..], &body]
+        .concat()
+}
+
+fn outer_udp(port: u16, header: &[u8], inner: &[u8]) -> Vec<u8> {
+    let udp = [50_000, port, (8 + header.len() + inner.len()) as u16, 0].map(u16::to_be_bytes);
+    outer(17, &[udp.as_flattened(), header, inner])
+}
+
+#[test]
+fn packets_inside_tunnels_read_as_they_do_outside() {
+    fn ethernet(ip: &[u8]) -> Vec<u8> {
+        let kind: &[u8] = if ip[0] >> 4 == 4 { &[0x08, 0] } else { &[0x86, 0xDD] };
+        [&[0; 12], &[0x81, 0, 0, 7][..], kind, ip].concat()
+    }
+    fn vxlan(ip: &[u8]) -> Vec<u8> {
+        outer_udp(4789, &[8, 0, 0, 0, 0, 0, 1, 0], &ethernet(ip))
+    }
+    type Tunnel = fn(&[u8]) -> Vec<u8>;
+    let tunnels: [(&str, Tunnel); 10] = [
+        ("ERSPAN I", |ip| outer(47, &[&[0, 0, 0x88, 0xBE], &ethernet(ip)])),
+        ("ERSPAN II", |ip| outer(47, &[&[0x10, 0, 0x88, 0xBE, 0, 0, 0, 1, 0x10], &[0; 7], &ethernet(ip)])),
+        ("ERSPAN III", |ip| outer(47, &[&[0x10, 0, 0x22, 0xEB, 0, 0, 0, 1, 0x20], &[0; 11], &ethernet(ip)])),
+        ("ERSPAN III with a subheader", |ip| {
+            outer(47, &[&[0, 0, 0x22, 0xEB, 0x20], &[0; 10], &[1], &[0; 8], &ethernet(ip)])
+        }),
+        ("GRE with a checksum and a key", |ip| outer(47, &[&[0xA0, 0], &ethernet(ip)[16..18], &[0; 8], ip])),
+        ("GRE of Ethernet", |ip| outer(47, &[&[0, 0, 0x65, 0x58], &ethernet(ip)])),
+        ("VXLAN", vxlan),
+        ("Geneve with an option", |ip| {
+            outer_udp(6081, &[1, 0, 0x65, 0x58, 0, 0, 1, 0, 0, 0, 0, 0], &ethernet(ip))
+        }),
+        ("IP in IP", |ip| outer(if ip[0] >> 4 == 4 { 4 } else { 41 }, &[ip])),
+        ("a mirror of an overlay", |ip| outer(47, &[&[0, 0, 0x88, 0xBE], &ethernet(&vxlan(ip))])),
+    ];
+    for path in [V4, V6] {
+        let mut frames = path.frames(3);
+        frames.push(path.ip_keeping(DSCP_TRIMMED, 64, &path.packet(3)));
+        let plain = decode("--json", &pcap(RAW, &frames), 0);
+        assert_eq!(outline(&plain), ["0 ok", "1 ok", "2 ok", "3 trimmed"]);
+        for (name, wrap) in tunnels {
+            let wrapped: Vec<_> = frames.iter().map(|frame| wrap(frame)).collect();
+            assert_eq!(decode("--json", &pcap(RAW, &wrapped), 0).stdout, plain.stdout, "{name}");
+        }
+    }
+}
+
+#[test]
+fn uet_on_a_tunnels_port_is_still_uet() {
+    let frames = Path("192.0.2.1:50000", "192.0.2.2:4789").frames(2);
+    assert_eq!(outline(&decode("--json", &pcap(RAW, &frames), 0)), ["0 ok", "1 ok"]);
+}
+
+#[test]
+fn the_summary_has_a_line_for_each_flow() {
+    let mut frames = [V4.frames(3), V6.frames(2)].concat();
+    frames.push(V4.ip_keeping(DSCP_TRIMMED, 64, &V4.packet(3)));
+    *frames[4].last_mut().unwrap() ^= 1;
+    let file = pcap(RAW, &frames);
+    let counts =
+        |line: &Value| ["packets", "requests", "trimmed", "bad"].map(|key| line[key].as_u64().unwrap());
+    let lines = decode("--summary --json", &file, 0).json();
+    assert_eq!(lines.iter().map(counts).collect::<Vec<_>>(), [[4, 4, 1, 0], [2, 1, 0, 1]]);
+    assert_eq!((&lines[0]["source"], &lines[1]["destination"]), (&json!(V4.0), &json!(V6.1)));
+    assert_eq!(decode("--summary", &file, 0).stdout.lines().count(), 3);
+}

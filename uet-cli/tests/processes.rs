@@ -162,6 +162,14 @@ fn a_rank_that_is_stopped_for_three_seconds_harms_nothing() {
     );
 }
 
+#[test]
+fn a_rank_that_is_stopped_for_too_long_is_named_with_the_setting() {
+    let mut ranks = Ranks::start(2, &format!("bench allreduce --json --sizes 8,1M -n 3 -w 0 -N {CYCLES}"));
+    ranks.signal(1, "STOP");
+    let ended = Ended::from(ranks.0.remove(0).wait_with_output().unwrap());
+    assert!(ended.stderr.contains("rank 1 at") && ended.stderr.contains("UET_PEER_TIMEOUT"), "{ended:?}");
+}
+
 fn assert_launches(mut launcher: Command) {
     launcher
         .arg(env!("CARGO_BIN_EXE_uet"))
@@ -177,6 +185,14 @@ fn mpirun_starts_it() {
     let mut mpirun = Command::new("mpirun");
     mpirun.args("--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo -n 3".split(' '));
     assert_launches(mpirun);
+}
+
+#[test]
+#[ignore = "needs MPICH"]
+fn mpichs_mpiexec_starts_it_though_a_script_has_exported_the_size() {
+    let mut mpiexec = Command::new("mpiexec.hydra");
+    mpiexec.args(["-n", "3"]).env("WORLD_SIZE", "3").env("MASTER_PORT", reserve_port().1);
+    assert_launches(mpiexec);
 }
 
 #[test]
