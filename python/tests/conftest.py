@@ -5,6 +5,7 @@ import socket
 import time
 
 import pytest
+from cluster import Cluster
 
 FORK = multiprocessing.get_context("fork")
 
@@ -19,6 +20,13 @@ def _rank(body, rank, environment):
 def unused_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+@pytest.fixture
+def cluster():
+    cluster = Cluster()
+    yield cluster
+    cluster.close()
 
 
 @pytest.fixture
