@@ -6,7 +6,8 @@ mod tunnel;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((&protocol, payload)) = bytes.split_first() else { return };
-    if let Some(tunnel::Inner::Ethernet(inner) | tunnel::Inner::Ip(inner)) = tunnel::inner(protocol, payload) {
+    if let Some(tunnel::Inner::Ethernet(inner) | tunnel::Inner::Ip(inner)) = tunnel::inner(protocol, payload)
+    {
         assert!(payload.ends_with(inner));
     }
 });
