@@ -31,6 +31,10 @@ pub(super) struct Connections {
 
 impl Connections {
     pub fn new(size: u32, job: Option<String>) -> Self {
+        // Rank 0 opens its own sockets while it still holds a connection to each rank.
+        if getrlimit(Resource::Nofile).current.is_some_and(|files| u64::from(size) > files / 4) {
+            raise_file_limit();
+        }
         Self { size, job, pending: VecDeque::new(), clients: BTreeMap::new(), refused: Vec::new(), strays: 0 }
     }
 

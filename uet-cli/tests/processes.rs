@@ -170,6 +170,17 @@ fn a_rank_that_is_stopped_for_too_long_is_named_with_the_setting() {
     assert!(ended.stderr.contains("rank 1 at") && ended.stderr.contains("UET_PEER_TIMEOUT"), "{ended:?}");
 }
 
+#[test]
+fn rank_0_raises_its_limit_on_open_files_if_its_connections_would_leave_no_room() {
+    let mut limited = Command::new("/bin/sh");
+    limited.args([
+        "-c",
+        r#"ulimit -Sn 64 && exec "$0" doctor --local 40 --peers 0"#,
+        env!("CARGO_BIN_EXE_uet"),
+    ]);
+    assert!(run(limited.env_clear(), 0).stdout.contains("rank 39\n"));
+}
+
 fn assert_launches(mut launcher: Command) {
     launcher
         .arg(env!("CARGO_BIN_EXE_uet"))
