@@ -139,12 +139,14 @@ def test_a_spine_that_dies_and_heals_under_a_job_is_logged_once_and_shown_by_top
     eventually(lambda: dead() == ports() != set())
     shown = [row for row in top(cluster)[1] if row[0] == "0"][: len(ports())]
     assert {(int(row[2].split(":")[1]), row[3]) for row in shown} == {(port, "dead") for port in ports()}
+    # Healing clears the spine's tables.
+    crossing = sorted(ports())
     cluster.run("fault heal")
     eventually(lambda: not dead())
     log = finish(ranks)[0][1].splitlines()
     for words in ("deliver nothing", "deliver again"):
         logged = [port for line in log if words in line for port in named_ports(line)]
-        assert sorted(logged) == sorted(ports()), log
+        assert sorted(logged) == crossing, log
 
 
 def test_top_finds_ranks_whose_ports_another_job_has_taken(cluster):
