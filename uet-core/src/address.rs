@@ -41,6 +41,11 @@ impl Address {
         Self::new((ip, UDP_PORT).into(), 0, 0)
     }
 
+    /// Whether it is another implementation's, which has no block of source ports.
+    pub fn is_foreign(&self) -> bool {
+        self.sources == 0
+    }
+
     /// The same endpoint on one more plane, unless that is one too many, has been added already or has another IP version.
     pub fn with_plane(mut self, ip: IpAddr) -> Option<Self> {
         let ip = ip.to_canonical();

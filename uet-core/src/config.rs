@@ -12,7 +12,7 @@ pub enum Congestion {
     Nscc,
     /// Credit from the receiver.
     Rccc,
-    /// Credit protects the receiver and the window protects the network.
+    /// Credit protects the receiver and the window protects the network. A foreign peer gets only the window.
     #[default]
     Both,
 }
@@ -24,6 +24,11 @@ impl Congestion {
 
     pub(crate) fn has_credit(self) -> bool {
         self != Self::Nscc
+    }
+
+    /// Credit is optional in UET, so a foreign peer is asked for it only if there is nothing else.
+    pub(crate) fn towards(self, is_foreign: bool) -> Self {
+        if is_foreign && self == Self::Both { Self::Nscc } else { self }
     }
 }
 
@@ -90,6 +95,16 @@ pub struct Config {
     pub initiator: u32,
     /// Payload bytes in a full packet: a multiple of 64, up to 8,192.
     pub payload_size: u32,
+    /// Use our extensions with peers that are not [foreign](crate::Endpoint::set_foreign). Without them every
+    /// peer is treated as foreign. Peers must agree on it.
+    pub extensions: bool,
+    /// The payload to and from foreign peers, which must be set to the same. If `payload_size` is less, the
+    /// power of two at or below that is used.
+    pub foreign_payload_size: u32,
+    /// How many packets a foreign peer is taken to keep track of, until it says: from 1 to 4,096.
+    pub psn_range: u16,
+    /// Give every packet an ACK of its own.
+    pub acks_every_packet: bool,
     /// How many entropy values the driver has, up to 4,096.
     pub entropies: u16,
     /// The most packets in a row for one peer. They share an entropy value, unless `sprays_packets`.
@@ -144,6 +159,11 @@ impl Default for Config {
             job_id: 1,
             initiator: 0,
             payload_size: 4096,
+            extensions: true,
+            foreign_payload_size: 4096,
+            // The reference provider tracks no more than this, and does not say so.
+            psn_range: 128,
+            acks_every_packet: false,
             entropies: 32,
             max_burst: 15,
             answers_other_jobs: false,
@@ -209,6 +229,8 @@ impl Config {
             (self.job_id < 1 << 24, "job_id", "below 2^24"),
             (self.process < 1 << 12, "process", "below 4096"),
             (is_payload_size(self.payload_size), BAD_PAYLOAD_SIZE.setting, BAD_PAYLOAD_SIZE.allowed),
+            (is_payload_size(self.foreign_payload_size), "foreign_payload_size", BAD_PAYLOAD_SIZE.allowed),
+            ((1..=4096).contains(&self.psn_range), "psn_range", "from 1 to 4096"),
             ((1..=4096).contains(&self.entropies), "entropies", "from 1 to 4096"),
             (self.max_burst > 0, "max_burst", "at least 1"),
             (

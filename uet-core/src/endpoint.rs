@@ -448,6 +448,14 @@ impl Endpoint {
         Ok(())
     }
 
+    /// Says that `peer` is another implementation, before anything is sent to it. It then gets only what every
+    /// implementation must accept: `docs/protocol.md` lists what that leaves out.
+    pub fn set_foreign(&mut self, peer: PeerId) {
+        if let Some((state, cx)) = self.touch(peer) {
+            state.sender.set_foreign(cx);
+        }
+    }
+
     /// Starts shutting down: each PDC closes once it has nothing left to send, and peers are asked
     /// to close theirs, which they do only when they have all our ACKs.
     pub fn close(&mut self, now: Nanos) {

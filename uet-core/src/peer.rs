@@ -44,6 +44,9 @@ impl Peer {
         memory: &mut impl Memory,
         cx: &mut Context,
     ) {
+        if arrival.is_foreign {
+            self.sender.set_foreign(cx);
+        }
         let (size, arrival) = (len + NOMINAL_OVERHEAD, &self.with_reply_path(arrival, &headers.pds, cx));
         match (&headers.pds, &headers.ses) {
             (
@@ -123,15 +126,12 @@ impl Peer {
 
     /// The arrival, with the entropy value that its answers take.
     fn with_reply_path(&mut self, arrival: &Arrival, pds: &Pds, cx: &Context) -> Arrival {
-        let paths = self.sender.paths();
-        if arrival.is_foreign {
-            paths.set_foreign();
-        }
-        if arrival.is_foreign || !matches!(pds, Pds::Request(_) | Pds::Control(_)) {
-            return *arrival;
+        let is_foreign = self.sender.is_foreign();
+        if is_foreign || !matches!(pds, Pds::Request(_) | Pds::Control(_)) {
+            return Arrival { is_foreign, ..*arrival };
         }
         Arrival {
-            entropy: self.reply_path.choose(pds, arrival.entropy, cx.config.entropies, paths),
+            entropy: self.reply_path.choose(pds, arrival.entropy, cx.config.entropies, self.sender.paths()),
             ..*arrival
         }
     }

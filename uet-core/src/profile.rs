@@ -128,6 +128,11 @@ impl Sizes {
         Self { payload: self.payload.min(payload), ..self }
     }
 
+    /// The same with the payload that is set for foreign peers, or else the largest standard one that fits.
+    pub fn standard(self, payload: u32) -> Self {
+        self.limited(if payload <= self.payload { payload } else { 1 << self.payload.ilog2() })
+    }
+
     /// The nominal size of a request with this much payload.
     pub fn nominal(self, payload: u32) -> u32 {
         payload + self.overhead

@@ -2,12 +2,13 @@
 
 use crate::memory::MemoryTable;
 use crate::options::{ATOMIC_HEADER, Options, burst_for, overhead, payload_for};
-use crate::peers::{AddressTable, MAX_PEERS};
+use crate::peers::{AddressTable, MAX_PEERS, PeerState};
 use crate::port::{AnyLink, Port};
 use crate::probe::Probe;
 use crate::protection::{Opened, Protection};
 use crate::{Error, ErrorKind, Result, joining};
 use std::net::SocketAddr;
+use uet_core::link::Address;
 use uet_core::wire::ReturnCode;
 use uet_core::{Arrival, Endpoint, Nanos, OpError, PeerId, Transmit};
 use uet_tss::{Domain, Rejection};
@@ -59,6 +60,21 @@ impl Datapath {
         })
     }
 
+    /// Adds a peer whose ports no other has, under the next free id or under a chosen one.
+    pub fn insert_peer(&mut self, id: Option<PeerId>, address: Address, state: PeerState) -> Result<PeerId> {
+        let id = self.peers.insert(id, address, state)?;
+        if address.is_foreign() {
+            let (ours, theirs) = (self.port.address.listening().port(), address.listening().port());
+            if ours != theirs {
+                tracing::warn!(
+                    "{address} will answer to port {theirs}, not to {ours}: set UET_PORT={theirs}"
+                );
+            }
+            self.core.set_foreign(id);
+        }
+        Ok(id)
+    }
+
     /// Takes a batch of datagrams from the link: packets to the core, and probes to `probes`.
     pub fn receive(&mut self, now: Nanos, probes: &mut Vec<ReceivedProbe>) -> Batch {
         let Self { core, port: Port { link, protection, dscp, native, .. }, memory, peers, .. } = self;
@@ -88,7 +104,7 @@ impl Datapath {
                 return;
             };
             let mut arrival = Arrival::new(id, entropy);
-            (arrival.marked, arrival.is_foreign) = (flow.is_marked(), peer.address.entropies() == 0);
+            (arrival.marked, arrival.is_foreign) = (flow.is_marked(), peer.address.is_foreign());
             match protection.open(
                 &mut peer.security,
                 &wrapping,

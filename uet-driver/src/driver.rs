@@ -177,7 +177,7 @@ impl Driver {
     /// Makes a peer known under an id of the caller's, such as its rank. It replaces no other.
     pub fn insert_peer(&mut self, id: PeerId, address: Address) -> Result<()> {
         self.path.peers.check_reachable(&address)?;
-        self.path.peers.insert(Some(id), address, PeerState::Added).map(drop)
+        self.path.insert_peer(Some(id), address, PeerState::Added).map(drop)
     }
 
     /// Where a peer listens, unless it is unknown or has been removed.
@@ -398,7 +398,7 @@ impl Driver {
     }
 
     fn begin_connecting(&mut self, address: Address) -> Result<PeerId> {
-        if address.entropies() == 0 {
+        if address.is_foreign() {
             return Err(Error::invalid(format!(
                 "{address} is another implementation, which cannot connect: use add_peer"
             )));
@@ -415,14 +415,14 @@ impl Driver {
         let mut security = None;
         while let Some(old) = self.path.peers.overlapping(&address)
             && let Some(peer) = self.path.peers.get_mut(old)
-            && peer.address.entropies() > 0
-            && address.entropies() > 0
+            && !peer.address.is_foreign()
+            && !address.is_foreign()
         {
             // The replay windows stay with the ports, since old packets could be replayed from them.
             security = peer.security.take();
             self.depart(old, Departure::Replaced);
         }
-        let id = self.path.peers.insert(None, address, state)?;
+        let id = self.path.insert_peer(None, address, state)?;
         if let Some(peer) = self.path.peers.get_mut(id) {
             peer.security = security;
         }

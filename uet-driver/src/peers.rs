@@ -88,7 +88,7 @@ impl AddressTable {
         }
         match self.overlapping(address) {
             // A foreign peer has all ports, so it is never replaced.
-            Some(old) => self.peers[&old].address.entropies() > 0,
+            Some(old) => !self.peers[&old].address.is_foreign(),
             None => !self.is_full(),
         }
     }
@@ -216,7 +216,7 @@ impl AddressTable {
 
 /// The lowest source port on each plane.
 fn first_sources(address: &Address) -> impl Iterator<Item = SocketAddr> {
-    let is_foreign = address.entropies() == 0;
+    let is_foreign = address.is_foreign();
     (0..address.planes().len() as u16).map(move |plane| {
         let source = address.source(plane);
         (source.ip(), if is_foreign { 0 } else { source.port() }).into()

@@ -140,7 +140,7 @@ impl Paths {
         self.rotation_mut()?.take_due_probe()
     }
 
-    /// Another implementation may answer no probes.
+    /// A foreign peer is sent no probes, so data must test the paths.
     pub fn set_foreign(&mut self) {
         if let Some(rotation) = self.rotation_mut() {
             rotation.probes_first = false;

@@ -19,7 +19,7 @@ pub(crate) use probe::{ProbeId, ProbeKind, ProbeTimer};
 pub(crate) use random_start::PendingStarts;
 pub(crate) use receive_window::{PSN_RANGE, ReceiveWindow, Seen};
 pub(crate) use rtt::RttEstimate;
-pub(crate) use send_window::{AckEffect, AckReport, Cause, Content, SendWindow, Sent, State};
+pub(crate) use send_window::{AckEffect, AckReport, Cause, Content, DEFAULT_RANGE, SendWindow, Sent, State};
 
 /// Our targets have the PDC ids from here up, and our initiators those below, so that an id names either direction of one PDC.
 pub(crate) const TARGET_IDS: u16 = 1 << 15;

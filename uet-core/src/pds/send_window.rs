@@ -6,8 +6,8 @@ use crate::ses::Fragment;
 use crate::wire::{Ack, AckFormat, Psn};
 use std::collections::VecDeque;
 
-/// The range assumed until the target states its own.
-const DEFAULT_RANGE: usize = 1024;
+/// The specification's range for a target that has not stated its own.
+pub(crate) const DEFAULT_RANGE: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Content {
@@ -117,14 +117,14 @@ pub(crate) struct SendWindow {
 }
 
 impl SendWindow {
-    pub fn new(start: Psn) -> Self {
+    pub fn new(start: Psn, range: usize) -> Self {
         let (records, queue) = (VecDeque::new(), VecDeque::new());
         Self {
             first: start,
             records,
             cleared: 0,
             arrived: 0,
-            range: DEFAULT_RANGE,
+            range,
             in_flight: 0,
             waiting: 0,
             waiting_bytes: 0,
@@ -296,8 +296,7 @@ impl SendWindow {
             self.cleared = self.cleared.saturating_sub(last + 1);
             self.first = report.cack.plus(1);
             self.range = match report.mpr {
-                None => self.range,
-                Some(0) => PSN_RANGE as usize,
+                None | Some(0) => self.range,
                 Some(mpr) => (usize::from(mpr) * 128).min(PSN_RANGE as usize),
             };
         }
@@ -360,7 +359,7 @@ pub(super) mod tests {
 
     /// A window that sent one 100 B packet at each of these times and entropy values.
     pub fn window_of(packets: &[(Nanos, u16)]) -> SendWindow {
-        let mut window = SendWindow::new(START);
+        let mut window = SendWindow::new(START, DEFAULT_RANGE);
         for &(at, entropy) in packets {
             window.push(Content::Noop, 100);
             window.transmit(at, entropy);

@@ -13,6 +13,7 @@ use crate::{Nanos, PathCounters, PeerId};
 const LOSS_MEMORY_PACKETS: u32 = 4096;
 
 pub(super) struct Ccc {
+    pub is_foreign: bool,
     pub paths: Paths,
     pub rtt: RttEstimate,
     pub cwnd: Window,
@@ -34,18 +35,24 @@ pub(super) struct Ccc {
 }
 
 impl Ccc {
-    pub fn new(peer: PeerId, cx: &mut Context) -> Self {
+    pub fn new(peer: PeerId, is_foreign: bool, cx: &mut Context) -> Self {
+        let sizes = if is_foreign { cx.sizes.standard(cx.config.foreign_payload_size) } else { cx.sizes };
         let setup = PeerSetup {
             peer,
-            packet_size: cx.sizes.full_packet(),
+            packet_size: sizes.full_packet(),
             max_window: cx.config.max_window,
             entropies: cx.config.entropies,
             seed: cx.random(),
         };
+        let mut paths = Paths::new(&cx.config, &setup);
+        if is_foreign {
+            paths.set_foreign();
+        }
         Self {
-            paths: Paths::new(&cx.config, &setup),
+            is_foreign,
+            paths,
             rtt: RttEstimate::new(&cx.tuning),
-            cwnd: Window::new(&cx.config, &setup),
+            cwnd: Window::new(&cx.config, cx.config.congestion.towards(is_foreign), &setup),
             loss: LossDetector::new(cx.tuning.reordering),
             last_report: 0,
             delivered: 0,
@@ -63,7 +70,8 @@ impl Ccc {
     }
 
     pub fn sizes(&self, cx: &Context) -> Sizes {
-        cx.sizes.limited(self.max_payload)
+        let sizes = cx.sizes.limited(self.max_payload);
+        if self.is_foreign { sizes.standard(cx.config.foreign_payload_size) } else { sizes }
     }
 
     /// What a delivery says of its path. The packet's round trip was `age`, or up to `doubt` less.

@@ -5,7 +5,7 @@ use super::ccc::Ccc;
 use super::queue::Role;
 use crate::congestion::{Credit, Need};
 use crate::context::Context;
-use crate::pds::{Content, ProbeTimer, SendWindow};
+use crate::pds::{Content, DEFAULT_RANGE, ProbeTimer, SendWindow};
 use crate::ses::Outbox;
 use crate::wire::{Control, ControlType, PdcIds, Pds, Psn, Request, Ses};
 use crate::{Nanos, PeerId, Transmit};
@@ -29,6 +29,7 @@ pub(super) struct Flight {
 
 pub(super) struct InitiatorPdc {
     pub peer: PeerId,
+    pub is_foreign: bool,
     pub id: u16,
     /// Unknown until the target's first answer. Until then every packet is a SYN.
     pub remote_id: Option<u16>,
@@ -69,10 +70,10 @@ pub(super) struct InitiatorPdc {
 }
 
 impl InitiatorPdc {
-    pub fn new(peer: PeerId, id: u16, start: Psn, role: Role, cx: &Context) -> Self {
+    pub fn new(peer: PeerId, id: u16, start: Psn, role: Role, is_foreign: bool, cx: &Context) -> Self {
         let config = &cx.config;
         let governed = role != Role::Urgent;
-        let credit = if governed && config.congestion.has_credit() {
+        let credit = if governed && config.congestion.towards(is_foreign).has_credit() {
             Some(Credit::new(config, cx.sizes))
         } else {
             None
@@ -82,6 +83,7 @@ impl InitiatorPdc {
         probe_timer.restart(cx.now);
         Self {
             peer,
+            is_foreign,
             id,
             remote_id: None,
             start,
@@ -89,7 +91,7 @@ impl InitiatorPdc {
             path: None,
             must_rewind: false,
             phase: Phase::Open,
-            window: SendWindow::new(start),
+            window: SendWindow::new(start, if is_foreign { config.psn_range.into() } else { DEFAULT_RANGE }),
             others: Flight::default(),
             probe_timer,
             // Credit that follows the receiver's consumption knows nothing of the network, so loss must still be heeded.
@@ -109,11 +111,11 @@ impl InitiatorPdc {
     }
 
     /// The return direction of a PDC that the peer opened.
-    pub fn returning(peer: PeerId, of: PdcInfo, cx: &Context) -> Self {
+    pub fn returning(peer: PeerId, of: PdcInfo, is_foreign: bool, cx: &Context) -> Self {
         Self {
             remote_id: Some(of.remote_id),
             ordered: of.ordered,
-            ..Self::new(peer, of.id, of.start, Role::Return, cx)
+            ..Self::new(peer, of.id, of.start, Role::Return, is_foreign, cx)
         }
     }
 

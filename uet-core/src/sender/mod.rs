@@ -52,8 +52,8 @@ pub(crate) struct PdcInfo {
 
 impl Sender {
     pub fn new(peer: PeerId, cx: &mut Context) -> Self {
-        let queues = vec![SendQueue::new(Role::Urgent, cx.sizes), SendQueue::new(Role::Unordered, cx.sizes)];
-        let ccc = Ccc::new(peer, cx);
+        let ccc = Ccc::new(peer, !cx.config.extensions, cx);
+        let queues = [Role::Urgent, Role::Unordered].map(|role| SendQueue::new(role, ccc.sizes(cx))).into();
         Self {
             peer,
             queues,
@@ -166,7 +166,7 @@ impl Sender {
             cx.counters.pdcs_opened += 1;
             let start = cx.config.start_psn.unwrap_or_else(|| Psn(cx.random()));
             tracing::debug!(peer = self.peer.0, pdc = self.last_id, psn = start.0, ?role, "PDC opened");
-            Box::new(InitiatorPdc::new(self.peer, self.last_id, start, *role, cx))
+            Box::new(InitiatorPdc::new(self.peer, self.last_id, start, *role, self.ccc.is_foreign, cx))
         })
     }
 
@@ -402,7 +402,8 @@ impl Sender {
 
     /// The settings have changed, so congestion control starts afresh.
     pub fn reconfigure(&mut self, cx: &mut Context) {
-        let old = std::mem::replace(&mut self.ccc, Ccc::new(self.peer, cx));
+        let fresh = Ccc::new(self.peer, self.ccc.is_foreign, cx);
+        let old = std::mem::replace(&mut self.ccc, fresh);
         (self.ccc.counts, self.ccc.max_payload) = (old.counts, old.max_payload);
         self.resize(cx);
         for queue in &mut self.queues {
@@ -410,6 +411,17 @@ impl Sender {
                 pdc.windowed &= cx.config.congestion.has_window();
                 pdc.credit = pdc.credit.take().map(|credit| credit.reconfigured(&cx.config, cx.sizes));
             }
+        }
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        self.ccc.is_foreign
+    }
+
+    /// PDCs that are open, and messages that are queued, stay as they were.
+    pub fn set_foreign(&mut self, cx: &mut Context) {
+        if !std::mem::replace(&mut self.ccc.is_foreign, true) {
+            self.reconfigure(cx);
         }
     }
 

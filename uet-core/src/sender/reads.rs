@@ -57,7 +57,8 @@ impl Sender {
         }
         let index = self.find(of.id).unwrap_or_else(|| {
             let index = self.add_queue(Role::Return, cx);
-            self.queues[index].pdc = Some(Box::new(InitiatorPdc::returning(self.peer, of, cx)));
+            self.queues[index].pdc =
+                Some(Box::new(InitiatorPdc::returning(self.peer, of, self.ccc.is_foreign, cx)));
             index
         });
         self.push(index, data, cx);

@@ -50,7 +50,7 @@ impl Control {
     ) {
         let (probe, config) = (&received.probe, path.core.config());
         let is_our_job = probe.job == config.job_id || config.answers_other_jobs;
-        if !is_our_job || probe.address.entropies() == 0 {
+        if !is_our_job || probe.address.is_foreign() {
             return path.core.count_foreign();
         }
         let peer = path.peers.find(&probe.address);

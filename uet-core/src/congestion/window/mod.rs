@@ -4,7 +4,7 @@ mod fabric;
 mod general;
 
 use crate::policy::{AckEvent, Boxed, CongestionController, LossEvent, PeerSetup};
-use crate::{Config, Nanos};
+use crate::{Config, Congestion, Nanos};
 use fabric::FabricWindow;
 use general::GeneralWindow;
 
@@ -15,9 +15,9 @@ pub(crate) enum Window {
 }
 
 impl Window {
-    pub fn new(config: &Config, setup: &PeerSetup) -> Self {
+    pub fn new(config: &Config, congestion: Congestion, setup: &PeerSetup) -> Self {
         let packet = setup.packet_size;
-        if let Some(factory) = config.controller.as_ref().filter(|_| config.congestion.has_window()) {
+        if let Some(factory) = config.controller.as_ref().filter(|_| congestion.has_window()) {
             return Self::Custom {
                 controller: factory.make(setup),
                 packet,
@@ -25,12 +25,9 @@ impl Window {
             };
         }
         match &config.fabric {
-            Some(fabric) => Self::Fabric(FabricWindow::new(
-                fabric,
-                packet,
-                config.max_window,
-                config.congestion.has_credit(),
-            )),
+            Some(fabric) => {
+                Self::Fabric(FabricWindow::new(fabric, packet, config.max_window, congestion.has_credit()))
+            }
             None => Self::General(Box::new(GeneralWindow::new(packet, config))),
         }
     }
