@@ -99,7 +99,8 @@ impl LossDetector {
         let covered = match (report.out_of_order, report.sack) {
             (Some(count), _) if usize::from(count) == window.arrived() => 1..len,
             (_, Some((base, _))) => base.since(first).max(1)..base.since(first).saturating_add(64).min(len),
-            _ => 1..1,
+            // A target with no selective ACK answers every packet, so one that has no answer lacks it or lost it.
+            _ => 1..len,
         };
         for psn in covered.rev().chain([0]).map(|index| first.plus(index)) {
             let Some(sent) = window.get(psn) else { continue };

@@ -282,8 +282,9 @@ impl SendWindow {
     pub fn acknowledge(&mut self, report: &AckReport, mut tell: impl FnMut(AckEffect)) -> bool {
         let before = (self.first, self.arrived, self.cleared);
         // The explicit response comes first, or the cumulative ACK would imply success in its place.
-        if report.answers
-            && let Some(index) = report.trigger.and_then(|psn| self.index(psn))
+        // A control packet has no response to wait for.
+        if let Some(index) = report.trigger.and_then(|psn| self.index(psn))
+            && (report.answers || !matches!(self.records[index].content, Content::Data(_)))
         {
             self.answer(index, true, &mut tell);
         }
@@ -315,6 +316,16 @@ impl SendWindow {
         }
         self.skip_settled();
         before != (self.first, self.arrived, self.cleared)
+    }
+
+    /// Forgets the answered packets at the front without waiting for the cumulative ACK, which a target moves once it
+    /// has our CLEAR_PSN. Returns whether there were any.
+    pub fn forget_answered(&mut self) -> bool {
+        let count = std::mem::take(&mut self.cleared);
+        self.records.drain(..count);
+        self.arrived -= count;
+        self.first = self.first.plus(count as i32);
+        count > 0
     }
 
     fn arrive(&mut self, index: usize, tell: &mut impl FnMut(AckEffect)) {

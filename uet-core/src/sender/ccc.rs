@@ -14,6 +14,8 @@ const LOSS_MEMORY_PACKETS: u32 = 4096;
 
 pub(super) struct Ccc {
     pub is_foreign: bool,
+    /// An ACK has said that it answers a retransmission. Some foreign targets never do.
+    pub echoes_retx: bool,
     pub paths: Paths,
     pub rtt: RttEstimate,
     pub cwnd: Window,
@@ -50,6 +52,7 @@ impl Ccc {
         }
         Self {
             is_foreign,
+            echoes_retx: !is_foreign,
             paths,
             rtt: RttEstimate::new(&cx.tuning),
             cwnd: Window::new(&cx.config, cx.config.congestion.towards(is_foreign), &setup),

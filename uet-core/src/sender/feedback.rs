@@ -44,13 +44,20 @@ impl InitiatorPdc {
         }
         let now = cx.now;
         let trigger = report.trigger.and_then(|psn| self.window.get(psn)).copied();
-        let exact = trigger.filter(|sent| sent.is_latest(ack.retx));
+        // Without the flag, an ACK is taken to be for the latest copy unless it comes too soon (RFC 8985, section 6.2).
+        ccc.echoes_retx |= ack.retx;
+        let is_guessed = !ccc.echoes_retx
+            && trigger.is_some_and(|sent| sent.transmissions > 1 && now - sent.at >= ccc.rtt.smoothed() / 2);
+        let retx = ack.retx || is_guessed;
+        let exact = trigger.filter(|sent| sent.is_latest(retx));
         let age = |sent: &Sent| service_time(ack).map(|held| (now - sent.at).saturating_sub(held));
         // An ACK that carries credit cannot say that it is a repeat, but it is if a later probe has been answered.
         let is_repeat = |sent: &Sent| ack.cc_type == CcType::CREDIT && sent.at < ccc.last_answered_probe;
-        let rtt = exact.filter(|sent| !sent.has_arrived() && !is_repeat(sent)).and_then(|sent| age(&sent));
+        let rtt = exact
+            .filter(|sent| !sent.has_arrived() && !is_repeat(sent) && !is_guessed)
+            .and_then(|sent| age(&sent));
         let original_arrived =
-            |it: &Sent| !ack.retx && it.state == State::InFlight && it.cause == Some(Cause::Inference);
+            |it: &Sent| !retx && it.state == State::InFlight && it.cause == Some(Cause::Inference);
         let mut spurious = u64::from(trigger.as_ref().is_some_and(original_arrived));
 
         let reported = service_time(ack).map_or(ccc.last_report, |held| now.saturating_sub(held));
@@ -91,11 +98,12 @@ impl InitiatorPdc {
         if let Some(rtt) = rtt {
             ccc.rtt.sample(rtt);
             ccc.probes_since_sample = 0;
-            if cx.config.fabric.is_none() {
+            if cx.config.fabric.is_none() && !self.is_foreign {
                 ccc.ack_delay = Tuning::general_ack_delay(ccc.rtt.smoothed());
             }
         }
-        if !ack.retx && trigger.is_some_and(|sent| sent.transmissions > 1 && !sent.has_arrived()) {
+        let was_needless = |sent: Sent| !retx || (is_guessed && sent.cause == Some(Cause::Timeout));
+        if trigger.is_some_and(|sent| sent.transmissions > 1 && !sent.has_arrived() && was_needless(sent)) {
             ccc.rtt.on_spurious_resend();
         }
         if let Some(sent) = exact
@@ -122,8 +130,8 @@ impl InitiatorPdc {
             self.on_progress(now);
             (self.refusals, self.is_refused) = (0, false);
         }
-        let probe =
-            Some(ProbeId(ack.probe_opaque)).filter(|probe| ack.p && probe.entropy() < cx.config.entropies);
+        let probe = Some(ProbeId(ack.probe_opaque))
+            .filter(|probe| ack.p && !self.is_foreign && probe.entropy() < cx.config.entropies);
         let cause = match probe {
             Some(probe) => self.probe_timer.answered(probe),
             None => exact.as_ref().map(Delivered::from),
@@ -145,13 +153,17 @@ impl InitiatorPdc {
             ccc.counts.clear_run(probe.entropy());
         }
 
-        self.replace_lost_acks(&report, ccc, cx);
+        if !self.is_foreign {
+            self.replace_lost_acks(&report, ccc, cx);
+        } else if self.window.forget_answered() {
+            self.clear_owed = self.phase != Phase::Closing;
+        }
 
         if ack.format == AckFormat::Cc && ack.cc_type == CcType::CREDIT {
             self.on_grant(ack.credit, now);
         }
         match ack.req {
-            AckRequest::CLEAR => self.clear_owed = true,
+            AckRequest::CLEAR if !self.is_foreign => self.clear_owed = true,
             AckRequest::CLOSE => self.drain(),
             _ => {}
         }
@@ -211,8 +223,17 @@ impl InitiatorPdc {
     }
 
     pub fn on_nack(&mut self, nack: &Nack, ccc: &mut Ccc, cx: &mut Context) -> Option<End> {
-        let outstanding =
-            self.window.get(nack.nack_psn).filter(|sent| sent.transmissions > 0 && !sent.has_arrived());
+        // A packet that has arrived may have been repeated for its response, which these codes say will never come.
+        let is_fatal = matches!(
+            nack.nack_code,
+            NackCode::INV_DPDCID
+                | NackCode::PDC_HDR_MISMATCH
+                | NackCode::CLOSING_IN_ERR
+                | NackCode::GTD_RESP_UNAVAIL
+        );
+        let outstanding = self.window.get(nack.nack_psn).filter(|sent| {
+            sent.transmissions > 0 && (!sent.has_arrived() || (is_fatal && sent.state == State::Received))
+        });
         let is_for_this_pdc = nack.spdcid == 0 || self.remote_id.is_none_or(|id| id == nack.spdcid);
         let (Some(&sent), true) = (outstanding, is_for_this_pdc) else {
             cx.counters.stale += 1;

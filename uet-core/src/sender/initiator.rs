@@ -5,7 +5,7 @@ use super::ccc::Ccc;
 use super::queue::Role;
 use crate::congestion::{Credit, Need};
 use crate::context::Context;
-use crate::pds::{Content, DEFAULT_RANGE, ProbeTimer, SendWindow};
+use crate::pds::{Content, DEFAULT_RANGE, ProbeTimer, SendWindow, State, TARGET_IDS};
 use crate::ses::Outbox;
 use crate::wire::{Control, ControlType, PdcIds, Pds, Psn, Request, Ses};
 use crate::{Nanos, PeerId, Transmit};
@@ -57,6 +57,8 @@ pub(super) struct InitiatorPdc {
     pub may_force: bool,
     /// The target holds a guaranteed response that we have, and has not been told so.
     pub clear_owed: bool,
+    /// The first packet of the window has arrived, and is to be sent again only to draw its response.
+    pub repeats_front: bool,
     /// The last packet asked for its ACK at once.
     pub ack_requested: bool,
     /// Repeated probes have left, and no answer to one has been confirmed.
@@ -102,6 +104,7 @@ impl InitiatorPdc {
             is_refused: false,
             may_force: false,
             clear_owed: false,
+            repeats_front: false,
             ack_requested: false,
             seeks_reply_path: false,
             uninformed_since: None,
@@ -160,19 +163,30 @@ impl InitiatorPdc {
     #[inline]
     pub fn can_send(&self, outbox: &Outbox, ccc: &Ccc, now: Nanos) -> bool {
         let resend = self.window.has_waiting();
-        (resend || outbox.has_unsent()) && self.is_allowed(resend, outbox, ccc, now)
+        self.repeats_front || ((resend || outbox.has_unsent()) && self.is_allowed(resend, outbox, ccc, now))
     }
 
     fn is_allowed(&self, resend: bool, outbox: &Outbox, ccc: &Ccc, now: Nanos) -> bool {
         if self.paused_until.is_some() || self.phase == Phase::Closing || (resend && self.may_force) {
             return self.paused_until.is_none() && resend;
         }
-        (resend || (outbox.has_room() && self.window.has_room()))
+        (resend || (outbox.has_room() && self.window.has_room() && self.carries_more(outbox)))
             && (!self.windowed || ccc.cwnd.allows(now, self.peer_in_flight(), resend))
             && self
                 .credit
                 .as_ref()
                 .is_none_or(|credit| credit.allows(resend) && (resend || self.has_share_of_credit(credit)))
+    }
+
+    /// Whether anything unsent is still for this PDC. A foreign target that has asked for a close waits only
+    /// for the message under way.
+    #[inline]
+    pub fn carries_more(&self, outbox: &Outbox) -> bool {
+        if self.is_foreign && self.phase == Phase::Draining && self.id < TARGET_IDS {
+            outbox.has_unfinished()
+        } else {
+            outbox.has_unsent()
+        }
     }
 
     /// Resends all that follows a loss, if the target will have dropped it.
@@ -235,7 +249,8 @@ impl InitiatorPdc {
         }
         ccc.count(entropy, |path| path.sent += 1);
         let built = outbox.packet(fragment, &cx.config);
-        let awaited = built.awaited;
+        // A foreign target need not have an ACK timer.
+        let awaited = built.awaited || (self.is_foreign && !self.carries_more(outbox));
         // With several PDCs under one window, none may reach the ACK trigger before the window is full.
         let yields_turn = ends_burst && self.others.bytes > 0;
         let held_back = outbox.has_unsent() && (yields_turn || !self.can_send(outbox, ccc, cx.now));
@@ -243,23 +258,42 @@ impl InitiatorPdc {
         let is_clocked =
             cx.config.fabric.is_some() && self.window.in_flight() > 2 * u64::from(cx.tuning.ack_trigger);
         self.ack_requested = retx || awaited || held_back;
-        self.clear_owed &= self.window.clear_psn() == self.window.first().plus(-1);
-        let request = Request {
+        self.clear_owed &= !self.is_foreign && self.window.clear_psn() == self.window.first().plus(-1);
+        let ar = retx || awaited || (held_back && (self.is_foreign || !is_clocked));
+        let request = Request { retx, ar, ..self.request(psn, outbox, ccc, cx) };
+        Some(built.into_transmit(self.peer, entropy, Pds::Request(request)))
+    }
+
+    /// A copy of the first packet of the window, if that still lacks its response. It takes the place of an ACK
+    /// request, which foreign targets answer in different ways.
+    pub fn repeat_front(&mut self, outbox: &Outbox, ccc: &mut Ccc, cx: &mut Context) -> Option<Transmit> {
+        let psn = self.window.first();
+        let front = self.window.get(psn).filter(|front| front.state == State::Received)?;
+        let Content::Data(fragment) = front.content else { return None };
+        cx.counters.count_request(true);
+        let request = Request { retx: true, ar: true, ..self.request(psn, outbox, ccc, cx) };
+        let entropy = ccc.paths.explore(cx.now);
+        Some(outbox.packet(fragment, &cx.config).into_transmit(self.peer, entropy, Pds::Request(request)))
+    }
+
+    #[inline]
+    fn request(&mut self, psn: Psn, outbox: &Outbox, ccc: &Ccc, cx: &Context) -> Request {
+        Request {
             ordered: self.ordered,
             with_credit: self.credit.is_some(),
-            retx,
-            ar: retx || awaited || (held_back && !is_clocked),
             clear_psn_offset: self.window.clear_psn().since(psn) as i16,
             psn,
             ids: self.ids(psn),
             credit_target: self.credit_target(outbox, ccc, cx),
             ..Request::default()
-        };
-        Some(built.into_transmit(self.peer, entropy, Pds::Request(request)))
+        }
     }
 
     pub fn control(&self, entropy: u16, control: Control) -> Transmit {
-        let control = Control { ids: self.ids(control.psn), isrod: self.ordered, ..control };
+        // Only a packet that may open the PDC says its mode. Between our own ends, a credit request may.
+        let may_open = control.ctl_type == ControlType::NOOP
+            || (control.ctl_type == ControlType::CREDIT_REQ && !self.is_foreign);
+        let control = Control { ids: self.ids(control.psn), isrod: self.ordered && may_open, ..control };
         Transmit::control(self.peer, entropy, Pds::Control(control), Ses::None)
     }
 

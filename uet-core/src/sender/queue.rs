@@ -59,10 +59,17 @@ impl SendQueue {
     pub fn settle(&mut self, ccc: &Ccc, cx: &mut Context) -> bool {
         let Self { role, outbox, pdc: Some(pdc), .. } = self else { return false };
         // A request would carry the clear for free, but sends wait for their completion until then.
-        let can_clear =
-            || pdc.window.get(pdc.window.first()).is_some_and(|front| front.state == State::Answered);
-        if pdc.clear_owed && can_clear() && !pdc.can_send(outbox, ccc, cx.now) {
-            pdc.send_clear(ccc.paths.proven(), cx);
+        if pdc.clear_owed && !pdc.can_send(outbox, ccc, cx.now) {
+            match pdc.window.get(pdc.window.first()).map(|front| front.state) {
+                // A foreign target does not answer a clear, and the rest of the window waits for its cumulative ACK.
+                Some(State::Received) if pdc.is_foreign => {
+                    (pdc.clear_owed, pdc.repeats_front) = (false, true)
+                }
+                front if pdc.is_foreign || front == Some(State::Answered) => {
+                    pdc.send_clear(ccc.paths.proven(), cx)
+                }
+                _ => {}
+            }
         }
         if pdc.lacks_credit(outbox) && pdc.credit.as_mut().is_some_and(Credit::take_request) {
             pdc.ask_for_credit(ccc.paths.proven(), false, outbox, ccc, cx);
@@ -72,7 +79,7 @@ impl SendQueue {
         if !wants_close
             || *role == Role::Return
             || !pdc.window.is_empty()
-            || outbox.has_unsent()
+            || pdc.carries_more(outbox)
             || outbox.is_reading()
         {
             return false;
@@ -94,6 +101,9 @@ impl SendQueue {
         cx: &mut Context,
     ) {
         let Self { outbox, pdc: Some(pdc), .. } = self else { return };
+        if std::mem::take(&mut pdc.repeats_front) {
+            return out.extend(pdc.repeat_front(outbox, ccc, cx));
+        }
         let (mut left, start) = (budget.min(ccc.burst(cx)), out.len());
         let is_alone = load(outbox, pdc, cx.sizes) == Load::OnePacket;
         while left > 0 {
@@ -117,6 +127,7 @@ impl SendQueue {
         if ccc.has_lost_lately()
             && let [packet] = out[start..]
             && is_alone
+            && !pdc.is_foreign
             && packet.wire_len() <= MAX_COPIED_LEN
             && pdc.window.len() <= MAX_BEFORE_COPIED
             && budget > 1
@@ -125,6 +136,7 @@ impl SendQueue {
         }
         if let Some(entropy) = ccc.paths.take_due_probe()
             && pdc.remote_id.is_some()
+            && !pdc.is_foreign
         {
             ccc.count(entropy, |path| path.lost_in_a_row += 1);
             pdc.send_probe(ProbeId::of_path(entropy), ProbeKind::Path, cx);

@@ -1,5 +1,6 @@
 //! An initiator's timers. When ACKs stop it sends a tail-loss probe (RFC 8985), and only much later
-//! retransmits without evidence of loss.
+//! retransmits without evidence of loss. A foreign target may refuse PROBE packets, so the tail-loss probe to
+//! one is a retransmission.
 
 use super::ccc::Ccc;
 use super::feedback::{End, trace_loss};
@@ -9,7 +10,7 @@ use crate::context::Context;
 use crate::pds::{Cause, Content, ProbeId, ProbeKind, State};
 use crate::policy::PathFeedback;
 use crate::ses::Outbox;
-use crate::wire::{Control, ControlType};
+use crate::wire::{Control, ControlType, Psn};
 use crate::{Class, Nanos, Transmit};
 
 /// Nothing depends on a close being answered, and the peer may well have left.
@@ -80,22 +81,26 @@ impl InitiatorPdc {
         };
         // If every SYN was lost, the likely cause is an incast, which resent data would worsen.
         // A credit request is small, and opens the PDC too.
-        let opens_by_credit_request =
-            self.remote_id.is_none() && attempt < 12 && self.credit.as_ref().is_some_and(Credit::is_paced);
+        let opens_by_credit_request = self.remote_id.is_none()
+            && !self.is_foreign
+            && attempt < 12
+            && self.credit.as_ref().is_some_and(Credit::is_paced);
         self.may_force = self.remote_id.is_none() && !opens_by_credit_request;
         if !opens_by_credit_request && let Some((psn, sent)) = oldest {
             let is_data = matches!(sent.content, Content::Data(_));
-            // Some peers answer no probes, and none can before the PDC is established.
-            if !is_data || self.remote_id.is_none() || (attempt >= 2 && silence >= cx.tuning.min_timeout) {
+            // No probe can be answered before the PDC is established.
+            let has_timed_out =
+                self.remote_id.is_none() || (attempt >= 2 && silence >= cx.tuning.min_timeout);
+            if !is_data || has_timed_out || self.is_foreign {
                 self.window.lose(psn, Cause::Timeout);
                 trace_loss(self.peer, self.id, psn, sent.entropy, "timeout");
                 (self.may_force, self.must_rewind, self.path) = (true, true, None);
                 ccc.learn(sent.entropy, PathFeedback::Lost, now);
-                if is_data {
+                if is_data && has_timed_out {
                     ccc.count(sent.entropy, crate::PathCounters::lose);
                     ccc.cwnd.on_timeout(now);
+                    cx.counters.timeouts += 1;
                 }
-                cx.counters.timeouts += u64::from(is_data);
             }
         }
         if opens_by_credit_request || self.lacks_credit(outbox) {
@@ -108,7 +113,10 @@ impl InitiatorPdc {
         if self.remote_id.is_none() || self.phase == Phase::Closing {
             return None;
         }
-        if self.window.awaits_answer() {
+        if self.is_foreign {
+            self.repeats_front =
+                self.window.get(self.window.first()).is_some_and(|front| front.has_arrived());
+        } else if self.window.awaits_answer() {
             self.ask_about_front(entropy, cx);
             self.send_probes(entropy, ccc, cx);
         } else if cx.config.fabric.is_none() {
@@ -123,7 +131,12 @@ impl InitiatorPdc {
     }
 
     pub fn ask_for_credit(&mut self, entropy: u16, retx: bool, outbox: &Outbox, ccc: &Ccc, cx: &mut Context) {
-        let (payload, psn) = (self.credit_target(outbox, ccc, cx), self.window.first());
+        if self.is_foreign && self.remote_id.is_none() {
+            return;
+        }
+        // With a PSN it can open the PDC, which only our own targets allow.
+        let psn = if self.is_foreign { Psn(0) } else { self.window.first() };
+        let payload = self.credit_target(outbox, ccc, cx);
         cx.reply(self.control(
             entropy,
             Control { ctl_type: ControlType::CREDIT_REQ, retx, psn, payload, ..Control::default() },

@@ -64,6 +64,10 @@ impl Outbox {
         Some((&last.message, last.next_offset?))
     }
 
+    pub fn has_unfinished(&self) -> bool {
+        self.unfinished().is_some()
+    }
+
     fn next_to_start(&self) -> Option<&Outgoing> {
         self.deferred.as_ref().and_then(|deferred| deferred.next_restart()).or(self.queued.front())
     }
