@@ -11,6 +11,7 @@ mod random_start;
 mod receive_window;
 mod rtt;
 mod send_window;
+mod verdicts;
 
 pub(crate) use acks::{AckState, Trigger};
 pub(crate) use closed::ClosedPdcs;
@@ -20,6 +21,7 @@ pub(crate) use random_start::PendingStarts;
 pub(crate) use receive_window::{PSN_RANGE, ReceiveWindow, Seen};
 pub(crate) use rtt::RttEstimate;
 pub(crate) use send_window::{AckEffect, AckReport, Cause, Content, DEFAULT_RANGE, SendWindow, Sent, State};
+pub(crate) use verdicts::AwaitedVerdicts;
 
 /// Our targets have the PDC ids from here up, and our initiators those below, so that an id names either direction of one PDC.
 pub(crate) const TARGET_IDS: u16 = 1 << 15;

@@ -37,10 +37,14 @@ impl InitiatorPdc {
         ccc: &mut Ccc,
         cx: &mut Context,
     ) -> Option<End> {
-        let report = AckReport::new(ack, response.is_some());
+        let is_pending = response.is_some_and(|(header, _)| header.is_pending());
+        let mut report = AckReport::new(ack, response.is_some() && !is_pending);
         if !self.window.is_plausible(&report) || !self.accepts(ack.spdcid) {
             cx.counters.stale += 1;
             return None;
+        }
+        if is_pending || !self.verdicts.is_empty() {
+            self.verdicts.on_ack(&mut report, is_pending, &self.window);
         }
         let now = cx.now;
         let trigger = report.trigger.and_then(|psn| self.window.get(psn)).copied();
@@ -63,6 +67,12 @@ impl InitiatorPdc {
         let reported = service_time(ack).map_or(ccc.last_report, |held| now.saturating_sub(held));
         let since_report = reported.saturating_sub(std::mem::replace(&mut ccc.last_report, reported));
 
+        if self.is_foreign
+            && let Some((header, _)) = response
+            && trigger.is_none_or(|sent| sent.state == State::Answered)
+        {
+            outbox.on_second_response(header, &mut cx.events);
+        }
         let (in_flight, mut bytes) = (self.peer_in_flight(), 0);
         let stale_after = 4 * ccc.rtt.probe_timeout() + ccc.ack_delay;
         let progressed = self.window.acknowledge(&report, |progress| match progress {

@@ -5,7 +5,7 @@ use super::ccc::Ccc;
 use super::queue::Role;
 use crate::congestion::{Credit, Need};
 use crate::context::Context;
-use crate::pds::{Content, DEFAULT_RANGE, ProbeTimer, SendWindow, State, TARGET_IDS};
+use crate::pds::{AwaitedVerdicts, Content, DEFAULT_RANGE, ProbeTimer, SendWindow, State, TARGET_IDS};
 use crate::ses::Outbox;
 use crate::wire::{Control, ControlType, PdcIds, Pds, Psn, Request, Ses};
 use crate::{Nanos, PeerId, Transmit};
@@ -42,6 +42,7 @@ pub(super) struct InitiatorPdc {
     pub must_rewind: bool,
     pub phase: Phase,
     pub window: SendWindow,
+    pub verdicts: AwaitedVerdicts,
     /// What the peer's other PDCs have in flight.
     pub others: Flight,
     pub probe_timer: ProbeTimer,
@@ -94,6 +95,7 @@ impl InitiatorPdc {
             must_rewind: false,
             phase: Phase::Open,
             window: SendWindow::new(start, if is_foreign { config.psn_range.into() } else { DEFAULT_RANGE }),
+            verdicts: AwaitedVerdicts::default(),
             others: Flight::default(),
             probe_timer,
             // Credit that follows the receiver's consumption knows nothing of the network, so loss must still be heeded.

@@ -202,9 +202,7 @@ impl Outbox {
         self.started[index].is_known = true;
         let message = &mut self.started[index].message;
         let peer = message.envelope.peer;
-        let has_verdict = |it: &(&SesResponse, &[u8])| {
-            it.0.opcode != ResponseOpcode::DEFAULT_RESPONSE && it.0.return_code != ReturnCode::NULL
-        };
+        let has_verdict = |it: &(&SesResponse, &[u8])| it.0.opcode != ResponseOpcode::DEFAULT_RESPONSE;
         let mut refuse =
             |message: &mut Outgoing, code| message.end(Err(OpError::Refused(peer, code)), events);
         match response.filter(has_verdict) {
@@ -240,6 +238,18 @@ impl Outbox {
             _ => {}
         }
         self.settle(index, events);
+    }
+
+    /// Takes a further response to a packet that has had one. An error still fails its message, if that has not ended.
+    pub fn on_second_response(&mut self, header: &SesResponse, events: &mut Events) {
+        let index = self.index(header.message_id);
+        if let Some(code) = header.error()
+            && let Some(Started { message, .. }) = self.started.get_mut(index)
+            && message.op().is_some()
+        {
+            message.end(Err(OpError::Refused(message.envelope.peer, code)), events);
+            self.settle(index, events);
+        }
     }
 
     /// Takes a fresh packet of the return direction.

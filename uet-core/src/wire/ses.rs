@@ -318,6 +318,22 @@ impl Rendezvous {
 }
 
 impl SesResponse {
+    /// The code, if it is neither success nor the lack of a verdict. A default response is success, whatever it holds.
+    pub(crate) fn error(&self) -> Option<ReturnCode> {
+        let is_error = self.opcode != ResponseOpcode::DEFAULT_RESPONSE
+            && !matches!(self.return_code, ReturnCode::OK | ReturnCode::NULL);
+        is_error.then_some(self.return_code)
+    }
+
+    /// Whether it says only that the packet has arrived.
+    pub(crate) fn is_pending(&self) -> bool {
+        match self.opcode {
+            ResponseOpcode::DEFAULT_RESPONSE => false,
+            ResponseOpcode::NO_RESPONSE => self.error().is_none(),
+            _ => self.return_code == ReturnCode::NULL,
+        }
+    }
+
     #[inline(always)]
     fn walk(&mut self, w: &mut impl Walker) -> Result<(), WireError> {
         w.begin("SES response", if self.format == ResponseFormat::Data { 20 } else { 12 })?;
