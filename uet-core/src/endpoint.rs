@@ -84,7 +84,9 @@ impl Endpoint {
         let delivery = message.to.delivery;
         let serial = match delivery {
             Delivery::Rud | Delivery::Rod => peer.sender.send(op, message, len, cx),
-            Delivery::Rudi => peer.send_idempotent(Outgoing::new(op, message, len, 0), cx),
+            Delivery::Rudi => {
+                peer.send_idempotent(Outgoing::new(op, message, len, 0, peer.sender.is_foreign()), cx)
+            }
             Delivery::Uud => self.datagrams.send(op, message, len),
         };
         self.cx.events.sends.insert(op, SendLocation { peer: message.to.peer, delivery, serial });
@@ -523,9 +525,9 @@ impl Endpoint {
         while let Some((peer, tokens, error)) = cx.events.not_restarted.pop() {
             cx.matcher.fail_restart(peer, tokens, error, memory, &mut cx.events);
         }
-        while let Some((peer, tokens)) = self.cx.events.ready_to_restart.pop() {
+        while let Some((peer, tokens, len)) = self.cx.events.ready_to_restart.pop() {
             if let Ok((peer, _)) = self.watch(peer) {
-                peer.sender.ask_for_restart(tokens);
+                peer.sender.ask_for_restart(tokens, len);
             }
         }
     }

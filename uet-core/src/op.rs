@@ -42,6 +42,7 @@ pub struct Message {
     pub(crate) initiator: Option<u32>,
     pub(crate) lazy: bool,
     pub(crate) urgent: bool,
+    pub(crate) delivery_complete: bool,
 }
 
 impl Message {
@@ -57,6 +58,7 @@ impl Message {
             initiator: None,
             lazy: false,
             urgent: false,
+            delivery_complete: false,
         }
     }
 
@@ -160,6 +162,12 @@ impl Message {
     /// Nobody waits for this send to complete, so its ACK may wait for data to piggyback on.
     pub fn lazy(self) -> Self {
         Self { lazy: true, ..self }
+    }
+
+    /// A send completes only once a receive has its bytes, and not when the peer has stashed them. An empty
+    /// one has none to wait for. Operations on memory always complete that late.
+    pub fn delivery_complete(self) -> Self {
+        Self { delivery_complete: true, ..self }
     }
 
     /// Lets a message of one packet pass queued data and congestion control, and so leave send order.
@@ -322,7 +330,7 @@ fn remedy(code: ReturnCode) -> &'static str {
         | ReturnCode::AMO_UNSUPPORTED_DT
         | ReturnCode::AMO_UNSUPPORTED_SIZE => "use another atomic or type",
         ReturnCode::UNSUPPORTED_OP | ReturnCode::UNSUPPORTED_SIZE => {
-            "use another operation, or the same MTU on both ends"
+            "use another operation, or the same MTU and UET_PAYLOAD on both ends"
         }
         _ => "check that its receive is posted and large enough",
     }

@@ -80,7 +80,9 @@ impl RudiSender {
     ) -> Option<Transmit> {
         if self.packets.iter().all(|packet| packet.sent_at.is_some()) {
             let (&number, operation) = self.operations.iter_mut().find(|(_, it)| it.next_offset.is_some())?;
-            let fragment = operation.message.fragment(number as u16, &mut operation.next_offset, sizes)?;
+            // Id 0 is for messages of one packet.
+            let message_id = (number % u64::from(u16::MAX)) as u16 + 1;
+            let fragment = operation.message.fragment(message_id, &mut operation.next_offset, sizes)?;
             self.last_id = self.last_id.wrapping_add(1);
             self.packets.push_back(Packet {
                 id: self.last_id,

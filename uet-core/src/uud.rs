@@ -20,7 +20,7 @@ impl Datagrams {
     /// Returns the datagram's serial.
     pub fn send(&mut self, op: OpId, message: &Message, len: u32) -> u32 {
         self.last_serial = self.last_serial.wrapping_add(1);
-        self.queued.push(Outgoing::new(op, message, len, self.last_serial));
+        self.queued.push(Outgoing::new(op, message, len, self.last_serial, false));
         self.last_serial
     }
 

@@ -139,6 +139,7 @@ pub(crate) struct Modifiers {
     pub initiator: Option<u32>,
     pub lazy: bool,
     pub urgent: bool,
+    pub delivery_complete: bool,
     pub placement: Option<Placement>,
     pub timeout: Option<Duration>,
 }
@@ -227,6 +228,13 @@ impl<'a> Operation<'a> {
     /// Says that nobody waits for its completion, so the peer may hold the ACK until it has data to send.
     pub fn lazy(mut self) -> Self {
         self.modifiers.lazy = true;
+        self
+    }
+
+    /// Has a send end only once a receive has its bytes, and not when the peer has stashed them. An empty send
+    /// has none to wait for. Operations on memory always end that late.
+    pub fn delivery_complete(mut self) -> Self {
+        self.modifiers.delivery_complete = true;
         self
     }
 

@@ -78,5 +78,8 @@ pub(crate) fn submit(
     if modifiers.urgent {
         message = message.urgent();
     }
+    if modifiers.delivery_complete {
+        message = message.delivery_complete();
+    }
     path.core.send(now, op, message);
 }

@@ -176,6 +176,14 @@ impl SendWindow {
         self.records.get(self.index(psn)?)
     }
 
+    /// The first packet, if it has arrived and its response has not.
+    pub fn front_without_response(&self) -> Option<Fragment> {
+        match *self.records.front()? {
+            Sent { state: State::Received, content: Content::Data(fragment), .. } => Some(fragment),
+            _ => None,
+        }
+    }
+
     pub fn oldest_in_flight(&self) -> Option<(Psn, &Sent)> {
         let index = self.records.iter().position(|sent| sent.state == State::InFlight)?;
         Some((self.first.plus(index as i32), &self.records[index]))

@@ -4,7 +4,7 @@ use super::stream::Stream;
 use crate::context::Context;
 use crate::sender::{PdcInfo, Sender};
 use crate::ses::{
-    Admission, Body, Executed, MAX_IN_ACK, Outgoing, Reply, Segment, Tokens, check_message_address,
+    Admission, Body, Executed, MAX_IN_ACK, Outgoing, Reply, Restart, Segment, Tokens, check_message_address,
     data_header, is_remote_access, read_into_reply,
 };
 use crate::wire::{Opcode, Psn, RequestFormat, ReturnCode, SesRequest};
@@ -201,6 +201,19 @@ impl Stream {
     }
 }
 
+/// Returns whether the message that a restart request names is here.
+fn restart(header: &SesRequest, sender: &mut Sender, cx: &Context) -> bool {
+    let (first, second) = (header.initiator_restart_token, header.target_restart_token);
+    let request = |sender, receiver| Restart {
+        tokens: Tokens { sender, receiver },
+        offset: header.buffer_offset,
+        len: header.request_length,
+    };
+    // Sources disagree on the order of the tokens. The reference provider's is tried first.
+    sender.restart(request(second, first), cx)
+        || (sender.is_foreign() && sender.restart(request(first, second), cx))
+}
+
 fn is_failed(header: &SesRequest) -> bool {
     header.ie || header.opcode == Opcode::MSG_ERROR
 }
@@ -229,11 +242,7 @@ fn open(
         }
         _ if is_failed(header) => Admission::Failed(ReturnCode::INITIATOR_ERROR),
         Opcode::NO_OP => return None,
-        Opcode::DEFERRABLE_RTR
-            if theirs != 0 && sender.restart(Tokens { sender: ours, receiver: theirs }, cx) =>
-        {
-            return None;
-        }
+        Opcode::DEFERRABLE_RTR if restart(header, sender, cx) => return None,
         Opcode::DEFERRABLE_RTR => Admission::Failed(ReturnCode::CANCELLED),
         _ if header.format == RequestFormat::Small => Admission::Failed(ReturnCode::UNSUPPORTED_OP),
         Opcode::SEND | Opcode::TAGGED_SEND if header.buffer_offset != 0 => {

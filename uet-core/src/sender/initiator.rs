@@ -5,7 +5,7 @@ use super::ccc::Ccc;
 use super::queue::Role;
 use crate::congestion::{Credit, Need};
 use crate::context::Context;
-use crate::pds::{AwaitedVerdicts, Content, DEFAULT_RANGE, ProbeTimer, SendWindow, State, TARGET_IDS};
+use crate::pds::{AwaitedVerdicts, Content, DEFAULT_RANGE, ProbeTimer, SendWindow, TARGET_IDS};
 use crate::ses::Outbox;
 use crate::wire::{Control, ControlType, PdcIds, Pds, Psn, Request, Ses};
 use crate::{Nanos, PeerId, Transmit};
@@ -269,9 +269,7 @@ impl InitiatorPdc {
     /// A copy of the first packet of the window, if that still lacks its response. It takes the place of an ACK
     /// request, which foreign targets answer in different ways.
     pub fn repeat_front(&mut self, outbox: &Outbox, ccc: &mut Ccc, cx: &mut Context) -> Option<Transmit> {
-        let psn = self.window.first();
-        let front = self.window.get(psn).filter(|front| front.state == State::Received)?;
-        let Content::Data(fragment) = front.content else { return None };
+        let (psn, fragment) = (self.window.first(), self.window.front_without_response()?);
         cx.counters.count_request(true);
         let request = Request { retx: true, ar: true, ..self.request(psn, outbox, ccc, cx) };
         let entropy = ccc.paths.explore(cx.now);

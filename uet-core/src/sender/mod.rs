@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::paths::Paths;
 use crate::pds::TARGET_IDS;
 use crate::profile::Sizes;
-use crate::ses::{Events, Outbox, Outgoing, Tokens};
+use crate::ses::{Events, Outbox, Outgoing, Restart, Tokens};
 use crate::wire::{Ack, Control, ControlType, Nack, Pds, Psn, Ses, SesResponse};
 use crate::{Delivery, Memory, Message, NEVER, Nanos, OpError, OpId, PeerId, PeerReport, Transmit};
 use ccc::Ccc;
@@ -68,11 +68,13 @@ impl Sender {
     /// Returns the message's serial.
     pub fn send(&mut self, op: OpId, message: &Message, len: u32, cx: &Context) -> u32 {
         self.last_token = self.last_token.wrapping_add(1);
-        // A message may stay deferred for a whole lap of the tokens.
-        while self.queues.iter().any(|queue| queue.outbox.holds_token(self.last_token)) {
+        // A message may stay deferred for a whole lap of the tokens. In a restart request, 0 stands for none.
+        while self.last_token == 0
+            || self.queues.iter().any(|queue| queue.outbox.holds_token(self.last_token))
+        {
             self.last_token = self.last_token.wrapping_add(1);
         }
-        let outgoing = Outgoing::new(op, message, len, self.last_token);
+        let outgoing = Outgoing::new(op, message, len, self.last_token, self.ccc.is_foreign);
         let index = if message.to.delivery == Delivery::Rod {
             let ordered = self.queues.iter().position(|queue| queue.role == Role::Ordered);
             ordered.unwrap_or_else(|| self.add_queue(Role::Ordered, cx))
@@ -98,8 +100,8 @@ impl Sender {
         self.queues[index].outbox.push(message);
     }
 
-    pub fn ask_for_restart(&mut self, tokens: Tokens) {
-        self.push_control(Outgoing::ready_to_restart(self.peer, tokens));
+    pub fn ask_for_restart(&mut self, tokens: Tokens, len: u32) {
+        self.push_control(Outgoing::ready_to_restart(self.peer, tokens, len));
     }
 
     /// Queues a message of the protocol's own.
@@ -109,10 +111,15 @@ impl Sender {
     }
 
     /// The target wants a deferred message. Returns whether it is here.
-    pub fn restart(&mut self, tokens: Tokens, cx: &Context) -> bool {
-        let Some((index, message)) = self.take_deferred(tokens.sender) else { return false };
+    pub fn restart(&mut self, request: Restart, cx: &Context) -> bool {
+        if self.ccc.is_foreign
+            && self.queues.iter_mut().any(|queue| queue.outbox.restart_after_attempt(request))
+        {
+            return true;
+        }
+        let Some((index, message)) = self.take_deferred(request.tokens.sender) else { return false };
         let index = self.restart_queue(index, &message, cx);
-        self.queues[index].outbox.restart(message, tokens);
+        self.queues[index].outbox.restart(message, request);
         true
     }
 
@@ -146,7 +153,11 @@ impl Sender {
 
     /// Makes the peer answer, if nothing outstanding does already.
     pub fn keep_alive(&mut self, cx: &mut Context) {
-        self.open(URGENT, cx).keep_alive(cx.now);
+        if !self.ccc.is_foreign {
+            self.open(URGENT, cx).keep_alive(cx.now);
+        } else if self.queues[URGENT].outbox.is_idle() {
+            self.push_control(Outgoing::keep_alive(self.peer));
+        }
     }
 
     /// The queue's PDC, which is opened if need be.
@@ -181,7 +192,7 @@ impl Sender {
     /// Opens, clears and closes PDCs as the events since the last call require.
     pub fn settle(&mut self, cx: &mut Context) {
         for index in 0..self.queues.len() {
-            if self.queues[index].outbox.has_backlog_or_deferred() {
+            if self.queues[index].outbox.may_move_messages() {
                 self.move_messages(index, cx);
             }
         }
@@ -200,13 +211,15 @@ impl Sender {
         self.share_window();
     }
 
-    /// Moves the messages that should leave on another PDC than this queue's.
+    /// Moves the messages that should be tried again, or leave on another PDC than this queue's.
     #[inline(never)]
     fn move_messages(&mut self, index: usize, cx: &Context) {
         while let Some(message) = self.queues[index].outbox.take_cancellation() {
             self.push_control(message);
         }
-        if self.queues[index].role == Role::Unordered {
+        self.queues[index].outbox.release_retries(cx.now, cx.tuning.refusal_pause);
+        // A foreign target may yet refuse the large message, so its place in the match order is not fixed.
+        if self.queues[index].role == Role::Unordered && !self.ccc.is_foreign {
             self.bypass_large_message(index, cx);
         }
     }
@@ -345,6 +358,7 @@ impl Sender {
             if let Some(pdc) = &queue.pdc {
                 deadline = deadline.min(pdc.deadline(&queue.outbox, &self.ccc, cx));
             }
+            deadline = deadline.min(queue.outbox.retry_deadline(cx.now).unwrap_or(NEVER));
         }
         deadline
     }
@@ -365,13 +379,14 @@ impl Sender {
             .any(|queue| !queue.outbox.is_empty() || queue.pdc.as_deref().is_some_and(unanswered))
     }
 
-    /// Whether a PDC has had packets or a request for credit outstanding, and no progress, since the last call.
+    /// Whether a PDC has had packets, a request for credit or a read from a foreign peer outstanding, and no progress, since the last call.
     pub fn take_stalled(&mut self) -> bool {
         let mut any = false;
         for queue in &mut self.queues {
             if let Some(pdc) = &mut queue.pdc {
-                let is_waiting =
-                    !pdc.window.is_empty() || (pdc.awaits_grant && pdc.lacks_credit(&queue.outbox));
+                let is_waiting = !pdc.window.is_empty()
+                    || (pdc.awaits_grant && pdc.lacks_credit(&queue.outbox))
+                    || (pdc.is_foreign && queue.outbox.is_reading());
                 any |= !std::mem::take(&mut pdc.progressed) && is_waiting;
             }
         }

@@ -58,11 +58,12 @@ impl SendQueue {
     #[inline]
     pub fn settle(&mut self, ccc: &Ccc, cx: &mut Context) -> bool {
         let Self { role, outbox, pdc: Some(pdc), .. } = self else { return false };
+        pdc.repeats_front = pdc.repeats_front && pdc.window.front_without_response().is_some();
         // A request would carry the clear for free, but sends wait for their completion until then.
         if pdc.clear_owed && !pdc.can_send(outbox, ccc, cx.now) {
             match pdc.window.get(pdc.window.first()).map(|front| front.state) {
                 // A foreign target does not answer a clear, and the rest of the window waits for its cumulative ACK.
-                Some(State::Received) if pdc.is_foreign => {
+                _ if pdc.is_foreign && pdc.window.front_without_response().is_some() => {
                     (pdc.clear_owed, pdc.repeats_front) = (false, true)
                 }
                 front if pdc.is_foreign || front == Some(State::Answered) => {

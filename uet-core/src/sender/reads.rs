@@ -31,15 +31,21 @@ impl Sender {
         cx: &mut Context,
     ) {
         if let Some(index) = self.find(id) {
-            self.queues[index].outbox.on_read_data(header, data, memory, &mut cx.events);
+            let SendQueue { outbox, pdc, .. } = &mut self.queues[index];
+            outbox.on_read_data(header, data, memory, &mut cx.events);
+            if let Some(pdc) = pdc.as_mut().filter(|pdc| pdc.is_foreign) {
+                pdc.progressed = true;
+            }
         }
     }
 
     /// A target that has lost a PDC would never send the data of its reads, and says so only when asked.
+    /// A foreign one may refuse the question, so its reads fail once no data has come for the peer timeout.
     pub fn keep_reads_alive(&mut self, cx: &Context) {
         for queue in &mut self.queues {
             if let Some(pdc) = &mut queue.pdc
                 && queue.outbox.is_reading()
+                && !pdc.is_foreign
             {
                 pdc.keep_alive(cx.now);
             }

@@ -114,8 +114,7 @@ impl InitiatorPdc {
             return None;
         }
         if self.is_foreign {
-            self.repeats_front =
-                self.window.get(self.window.first()).is_some_and(|front| front.has_arrived());
+            self.repeats_front = true;
         } else if self.window.awaits_answer() {
             self.ask_about_front(entropy, cx);
             self.send_probes(entropy, ccc, cx);

@@ -47,6 +47,10 @@ impl Backlog {
         self.messages.front()
     }
 
+    pub fn back(&self) -> Option<&Outgoing> {
+        self.messages.back()
+    }
+
     pub fn operations(&self) -> impl Iterator<Item = OpId> {
         self.messages.iter().filter_map(Outgoing::op)
     }
@@ -55,6 +59,14 @@ impl Backlog {
         self.charge += message.charge(0, self.sizes);
         self.large += usize::from(message.is_large());
         push_sparingly(&mut self.messages, message);
+    }
+
+    /// Adds a message that may be older than others here.
+    pub fn insert(&mut self, message: Outgoing) {
+        self.charge += message.charge(0, self.sizes);
+        self.large += usize::from(message.is_large());
+        let index = self.messages.partition_point(|it| (it.serial.wrapping_sub(message.serial) as i32) < 0);
+        self.messages.insert(index, message);
     }
 
     pub fn pop(&mut self) -> Option<Outgoing> {

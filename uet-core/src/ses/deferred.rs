@@ -35,13 +35,14 @@ impl Deferred {
     }
 
     /// Keeps a message until the target asks for it.
-    pub fn hold(&mut self, message: Outgoing) {
+    pub fn hold(&mut self, mut message: Outgoing) {
+        message.is_restart = false;
         self.messages.insert(message.serial, message);
     }
 
     /// Takes out a message that the target had not asked for yet.
     pub fn take_held(&mut self, token: u32) -> Option<Outgoing> {
-        if self.messages.get(&token)?.is_restart() {
+        if self.messages.get(&token)?.is_restart {
             return None;
         }
         self.messages.remove(&token)
@@ -70,14 +71,14 @@ impl Deferred {
     /// Returns whether the message was here.
     pub fn cancel(&mut self, token: u32, sizes: Sizes, events: &mut Events) -> bool {
         let Some(message) = self.messages.get_mut(&token) else { return false };
-        if message.is_restart() {
+        if message.is_restart {
             // A receive is waiting for the restart, so it still goes, as an error.
             self.restart_charge -= message.charge(0, sizes);
             message.end(Err(OpError::Cancelled), events);
             self.restart_charge += message.charge(0, sizes);
         } else {
             message.end(Err(OpError::Cancelled), events);
-            self.cancellations.push(message.cancellation());
+            self.cancellations.extend(message.cancellation());
             self.messages.remove(&token);
         }
         true
@@ -102,7 +103,7 @@ impl Deferred {
 
     /// Fails the messages that the target has not asked for.
     pub fn fail_held(&mut self, error: OpError, events: &mut Events) {
-        for (_, mut message) in self.messages.extract_if(|_, message| !message.is_restart()) {
+        for (_, mut message) in self.messages.extract_if(|_, message| !message.is_restart) {
             message.end(Err(error), events);
         }
     }
@@ -115,6 +116,6 @@ impl Deferred {
 
     pub fn resize(&mut self, sizes: Sizes) {
         self.restart_charge =
-            self.messages.values().filter(|it| it.is_restart()).map(|it| it.charge(0, sizes)).sum();
+            self.messages.values().filter(|it| it.is_restart).map(|it| it.charge(0, sizes)).sum();
     }
 }

@@ -9,6 +9,7 @@ mod outbox;
 mod outgoing;
 mod regions;
 mod reply;
+mod retries;
 mod segment;
 
 pub(crate) use backlog::Backlog;
@@ -31,6 +32,15 @@ pub(crate) struct Tokens {
     pub receiver: u32,
 }
 
+/// What a restart request asks of a deferred message.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Restart {
+    pub tokens: Tokens,
+    pub offset: u64,
+    /// 0 for all that follows the offset.
+    pub len: u32,
+}
+
 /// Where to look for an unfinished send.
 #[derive(Clone, Copy)]
 pub(crate) struct SendLocation {
@@ -45,8 +55,8 @@ pub(crate) struct Events {
     pub completions: VecDeque<Completion>,
     /// The sends that have not completed, so that one can be cancelled without a search.
     pub sends: FxHashMap<OpId, SendLocation>,
-    /// Deferred messages whose receive has been posted, so that their senders should be told.
-    pub ready_to_restart: Vec<(PeerId, Tokens)>,
+    /// Deferred messages whose receive has been posted, so that their senders should be told. With their lengths.
+    pub ready_to_restart: Vec<(PeerId, Tokens, u32)>,
     /// Those of them whose senders could not be told, or no longer have the message.
     pub not_restarted: Vec<(PeerId, Tokens, OpError)>,
 }

@@ -4,11 +4,12 @@
 //! stays here until its receive is posted. No budget has to be agreed, and none can be overrun.
 
 use super::deferred::Deferred;
-use super::outgoing::{BuiltPacket, Owner};
-use super::{Backlog, Events, Fragment, Outgoing, Tokens, atomic};
+use super::outgoing::{BuiltPacket, Owner, Stop};
+use super::retries::Retries;
+use super::{Backlog, Events, Fragment, Outgoing, Restart, atomic};
 use crate::profile::Sizes;
 use crate::wire::{ResponseFormat, ResponseOpcode, ReturnCode, SesResponse};
-use crate::{Config, Memory, OpError, OpId, Placement, RegionId, push_sparingly};
+use crate::{Config, Memory, Nanos, OpError, OpId, Placement, RegionId, push_sparingly};
 use std::collections::VecDeque;
 
 /// Half of the ids, so that none is used twice at once.
@@ -26,6 +27,18 @@ struct Started {
     is_known: bool,
     /// The bytes that a read has asked for and not got.
     missing: u32,
+    /// The target's request for the next attempt, if that has come before the end of this one.
+    restart: Option<Restart>,
+}
+
+impl Started {
+    fn new(message: Outgoing) -> Self {
+        Self { message, next_offset: Some(0), unanswered: 0, is_known: false, missing: 0, restart: None }
+    }
+
+    fn is_done(&self) -> bool {
+        self.unanswered == 0 && self.next_offset.is_none() && self.missing == 0
+    }
 }
 
 pub(crate) struct Outbox {
@@ -35,6 +48,8 @@ pub(crate) struct Outbox {
     first_id: u16,
     /// Made on first use. Its restarts go before `queued`, since their receives are waiting.
     deferred: Option<Box<Deferred>>,
+    /// Made at the first refusal.
+    retries: Option<Box<Retries>>,
     /// The sum of `missing`.
     reading: u64,
 }
@@ -46,6 +61,7 @@ impl Outbox {
             started: VecDeque::new(),
             first_id: 0,
             deferred: None,
+            retries: None,
             reading: 0,
         }
     }
@@ -87,16 +103,20 @@ impl Outbox {
         self.queued.contains(op, serial) || self.unfinished().is_some_and(|(it, _)| it.op() == Some(op))
     }
 
-    /// Whether anything here may need [`Outbox::take_cancellation`] or [`Outbox::movable_backlog`].
+    /// Whether anything here may need [`Outbox::take_cancellation`], [`Outbox::release_retries`] or
+    /// [`Outbox::movable_backlog`].
     #[inline]
-    pub fn has_backlog_or_deferred(&self) -> bool {
-        self.deferred.is_some() || (!self.queued.is_empty() && !self.started.is_empty())
+    pub fn may_move_messages(&self) -> bool {
+        self.deferred.is_some()
+            || self.retries.is_some()
+            || (!self.queued.is_empty() && !self.started.is_empty())
     }
 
     pub fn is_empty(&self) -> bool {
         self.queued.is_empty()
             && self.started.is_empty()
             && self.deferred.as_ref().is_none_or(|it| it.is_empty())
+            && self.retries.as_ref().is_none_or(|it| it.refused.is_empty())
     }
 
     /// Whether nothing is to be sent or answered. Deferred messages may be held.
@@ -107,7 +127,7 @@ impl Outbox {
     /// Whether the message with this serial, or one before it, is still to be answered. Restarts do not count.
     pub fn has_unanswered_up_to(&self, serial: u32) -> bool {
         let oldest =
-            self.started.iter().map(|it| &it.message).find(|it| !it.is_restart()).or(self.queued.front());
+            self.started.iter().map(|it| &it.message).find(|it| !it.is_restart).or(self.queued.front());
         oldest.is_some_and(|oldest| serial.wrapping_sub(oldest.serial) as i32 >= 0)
     }
 
@@ -135,7 +155,8 @@ impl Outbox {
 
     /// Whether the next packet may be cut now.
     pub fn has_room(&self) -> bool {
-        if self.started.len() >= MAX_STARTED {
+        let is_held_back = self.retries.as_ref().is_some_and(|it| it.holds_back) && !self.has_unfinished();
+        if self.started.len() >= MAX_STARTED || is_held_back {
             return false;
         }
         if self.reading == 0 {
@@ -159,14 +180,17 @@ impl Outbox {
     pub fn next_fragment(&mut self) -> Option<(Fragment, u16)> {
         let sizes = self.sizes();
         if self.unfinished().is_none() {
-            let message = match &mut self.deferred {
+            let mut message = match &mut self.deferred {
                 Some(deferred) if deferred.has_restart() => deferred.pop_restart(sizes)?,
                 _ => self.queued.pop()?,
             };
-            push_sparingly(
-                &mut self.started,
-                Started { message, next_offset: Some(0), unanswered: 0, is_known: false, missing: 0 },
-            );
+            if let Some(retries) = &self.retries {
+                message.generation = retries.generation(&message);
+            }
+            if message.is_foreign {
+                self.skip_id_zero();
+            }
+            push_sparingly(&mut self.started, Started::new(message));
         }
         let message_id = self.first_id.wrapping_add(self.started.len() as u16).wrapping_sub(1);
         let started = self.started.back_mut()?;
@@ -178,6 +202,21 @@ impl Outbox {
         started.missing += u32::from(fragment.len);
         self.reading += u64::from(fragment.len);
         Some((fragment, 0))
+    }
+
+    /// Id 0 is for messages of one packet that need none.
+    fn skip_id_zero(&mut self) {
+        if self.first_id.wrapping_add(self.started.len() as u16) != 0 {
+            return;
+        }
+        match self.started.back() {
+            None => self.first_id = 1,
+            Some(last) => {
+                let mut unused = last.message;
+                unused.owner = Owner::Gone;
+                self.started.push_back(Started { next_offset: None, ..Started::new(unused) });
+            }
+        }
     }
 
     fn index(&self, message_id: u16) -> usize {
@@ -200,16 +239,24 @@ impl Outbox {
         let index = self.index(fragment.message_id);
         self.started[index].unanswered -= 1;
         self.started[index].is_known = true;
-        let message = &mut self.started[index].message;
+        let Started { message, restart, .. } = &mut self.started[index];
         let peer = message.envelope.peer;
         let has_verdict = |it: &(&SesResponse, &[u8])| it.0.opcode != ResponseOpcode::DEFAULT_RESPONSE;
         let mut refuse =
             |message: &mut Outgoing, code| message.end(Err(OpError::Refused(peer, code)), events);
         match response.filter(has_verdict) {
+            // A target may answer the rest of such an attempt as it likes.
+            _ if message.stop == Some(Stop::Refused) => {}
+            _ if message.stop.is_some() && (fragment.len == 0 || restart.is_some()) => {}
             Some((header, _))
                 if matches!(message.owner, Owner::Restart) && header.return_code != ReturnCode::OK =>
             {
                 message.end(Err(OpError::Abandoned(peer)), events)
+            }
+            Some((header, _)) if Retries::is_worthwhile(header, message) && message.can_retry(fragment) => {
+                let sizes = self.queued.sizes();
+                self.retries.get_or_insert_with(|| Box::new(Retries::new(sizes))).on_refusal(header, message);
+                message.stop = Some(Stop::Refused);
             }
             Some((header, _)) if header.return_code != ReturnCode::OK => refuse(message, header.return_code),
             Some((_, data)) if message.fetches() == Some(data.len()) => {
@@ -219,20 +266,24 @@ impl Outbox {
             Some((header, data)) if header.format == ResponseFormat::Data => {
                 return self.land(index, header, data, memory, events);
             }
-            Some((header, _)) if header.modified_length == 0 && message.is_deferrable() => {
+            Some((header, _)) if message.is_deferrable() && defers(header, message.len) => {
                 match message.owner {
+                    // A foreign target may check or keep the rest of this attempt, so that needs its bytes.
+                    Owner::Caller(..) if message.is_foreign => {
+                        message.stop = Some(Stop::Deferred { kept: header.modified_length })
+                    }
                     Owner::Caller(..) => self.deferred.get_or_insert_default().hold(*message),
                     // It was cancelled while this response was on its way.
                     Owner::Gone => {
-                        self.deferred.get_or_insert_default().cancellations.push(message.cancellation())
+                        self.deferred.get_or_insert_default().cancellations.extend(message.cancellation())
                     }
                     _ => {}
                 }
-                if message.op().is_some() {
+                if message.op().is_some() && !message.is_foreign {
                     message.owner = Owner::Deferred;
                 }
             }
-            Some((header, _)) if header.modified_length < message.envelope.len => {
+            Some((header, _)) if header.modified_length < message.len => {
                 refuse(message, ReturnCode::TOO_LONG)
             }
             _ => {}
@@ -246,6 +297,7 @@ impl Outbox {
         if let Some(code) = header.error()
             && let Some(Started { message, .. }) = self.started.get_mut(index)
             && message.op().is_some()
+            && message.stop.is_none()
         {
             message.end(Err(OpError::Refused(message.envelope.peer, code)), events);
             self.settle(index, events);
@@ -274,6 +326,7 @@ impl Outbox {
         memory: &mut impl Memory,
         events: &mut Events,
     ) {
+        let payload = u64::from(self.sizes().payload);
         let Started { message, missing, .. } = &mut self.started[index];
         if let Some(span) = message.destination() {
             let (offset, len) = (u64::from(header.message_offset), data.len() as u64);
@@ -281,6 +334,9 @@ impl Outbox {
                 && offset + len <= span.len
                 && len <= u64::from(*missing);
             match header.return_code {
+                // Its answers would overlap, and the count of bytes would end the read before all had come.
+                ReturnCode::OK if message.is_foreign && offset % payload + len > payload => message
+                    .end(Err(OpError::Refused(message.envelope.peer, ReturnCode::UNSUPPORTED_SIZE)), events),
                 ReturnCode::OK if fits => {
                     memory.place(span.part(offset, len), Placement::Copy, data);
                     (*missing, self.reading) = (*missing - len as u32, self.reading - len);
@@ -294,18 +350,46 @@ impl Outbox {
 
     /// Ends the message if nothing more is to come for it.
     fn settle(&mut self, index: usize, events: &mut Events) {
-        let is_done = |it: &Started| it.unanswered == 0 && it.next_offset.is_none() && it.missing == 0;
         let started = &mut self.started[index];
         if started.message.destination().is_none() {
             self.reading -= u64::from(std::mem::take(&mut started.missing));
         }
-        if is_done(started) {
+        if started.is_done() && started.message.stop.is_some() && started.message.op().is_some() {
+            self.keep_for_next_attempt(index);
+        } else if started.is_done() {
             started.message.end(Ok(()), events);
         }
-        while self.started.front().is_some_and(is_done) {
+        while self.started.front().is_some_and(Started::is_done) {
             self.started.pop_front();
             self.first_id = self.first_id.wrapping_add(1);
         }
+    }
+
+    #[cold]
+    fn keep_for_next_attempt(&mut self, index: usize) {
+        let Started { message, restart, .. } = self.started[index];
+        self.started[index].message.owner = Owner::Gone;
+        match (&mut self.retries, restart) {
+            (_, Some(request)) => self.restart(message, request),
+            (Some(retries), _) if message.stop == Some(Stop::Refused) => retries.add(message),
+            _ => self.deferred.get_or_insert_default().hold(message),
+        }
+    }
+
+    /// Queues the refused messages again, if they have waited long enough.
+    pub fn release_retries(&mut self, now: Nanos, first_pause: Nanos) {
+        if let Some(retries) = &mut self.retries {
+            retries.release(now, first_pause, &mut self.queued, self.started.is_empty());
+        }
+    }
+
+    pub fn retry_deadline(&self, now: Nanos) -> Option<Nanos> {
+        self.retries.as_ref()?.deadline(now)
+    }
+
+    /// The messages that wait for their first attempt, and those that wait for another after a refusal.
+    fn backlogs(&mut self) -> impl Iterator<Item = &mut Backlog> {
+        std::iter::once(&mut self.queued).chain(self.retries.as_mut().map(|it| &mut it.refused))
     }
 
     /// No packet names this region from now on.
@@ -327,17 +411,29 @@ impl Outbox {
 
     /// The same where the request has overtaken the response that defers.
     pub fn take_started(&mut self, token: u32) -> Option<Outgoing> {
-        let is_it = |it: &Outgoing| it.serial == token && it.op().is_some() && it.is_deferrable();
-        let attempt = &mut self.started.iter_mut().find(|it| is_it(&it.message))?.message;
+        let attempt = &mut self.find_deferrable(token)?.message;
         let message = *attempt;
         attempt.owner = Owner::Deferred;
         Some(message)
     }
 
+    /// In place of that, for a foreign target: ends the attempt first. Returns whether it is here.
+    pub fn restart_after_attempt(&mut self, request: Restart) -> bool {
+        let Some(attempt) = self.find_deferrable(request.tokens.sender) else { return false };
+        let kept = request.offset.try_into().unwrap_or(u32::MAX);
+        attempt.message.stop.get_or_insert(Stop::Deferred { kept });
+        attempt.restart = Some(request);
+        true
+    }
+
+    fn find_deferrable(&mut self, token: u32) -> Option<&mut Started> {
+        let is_it = |it: &Outgoing| it.serial == token && it.op().is_some() && it.is_deferrable();
+        self.started.iter_mut().find(|it| is_it(&it.message))
+    }
+
     /// Sends a deferred message again, before all that is queued.
-    pub fn restart(&mut self, mut message: Outgoing, tokens: Tokens) {
-        message.tokens = tokens;
-        self.deferred.get_or_insert_default().push_restart(message, self.queued.sizes());
+    pub fn restart(&mut self, message: Outgoing, request: Restart) {
+        self.deferred.get_or_insert_default().push_restart(message.restarted(request), self.queued.sizes());
     }
 
     /// The next message that tells the target of a deferred send that it was cancelled.
@@ -347,7 +443,7 @@ impl Outbox {
 
     /// Cancels a message that is queued or deferred. Returns whether it was.
     pub fn cancel_waiting(&mut self, op: OpId, serial: u32, events: &mut Events) -> bool {
-        self.queued.cancel(op, serial, events)
+        self.backlogs().any(|backlog| backlog.cancel(op, serial, events))
             || self.deferred.as_mut().is_some_and(|it| it.cancel(serial, self.queued.sizes(), events))
     }
 
@@ -367,7 +463,9 @@ impl Outbox {
     }
 
     pub fn cancel(&mut self, chosen: &mut impl FnMut(OpId) -> bool, events: &mut Events) {
-        self.queued.fail(|message| message.op().is_some_and(&mut *chosen), OpError::Cancelled, events);
+        for backlog in self.backlogs() {
+            backlog.fail(|message| message.op().is_some_and(&mut *chosen), OpError::Cancelled, events);
+        }
         if let Some(deferred) = &mut self.deferred {
             deferred.cancel_chosen(chosen, self.queued.sizes(), events);
         }
@@ -381,7 +479,9 @@ impl Outbox {
 
     /// Packets are cut to these sizes from now on.
     pub fn resize(&mut self, sizes: Sizes) {
-        self.queued.resize(sizes);
+        for backlog in self.backlogs() {
+            backlog.resize(sizes);
+        }
         if let Some(deferred) = &mut self.deferred {
             deferred.resize(sizes);
         }
@@ -389,7 +489,9 @@ impl Outbox {
 
     pub fn operations(&self) -> impl Iterator<Item = OpId> {
         let started = self.started.iter().filter_map(|it| it.message.op());
-        started.chain(self.queued.operations()).chain(self.deferred.iter().flat_map(|it| it.operations()))
+        let deferred = self.deferred.iter().flat_map(|it| it.operations());
+        let refused = self.retries.iter().flat_map(|it| it.refused.operations());
+        started.chain(self.queued.operations()).chain(deferred).chain(refused)
     }
 
     /// The next message is the first of a new PDC.
@@ -414,14 +516,23 @@ impl Outbox {
         if let Some(deferred) = self.deferred.take() {
             deferred.fail_all(error, events);
         }
-        self.queued.fail(|_| true, error, events);
+        for backlog in self.backlogs() {
+            backlog.fail(|_| true, error, events);
+        }
     }
+}
+
+/// Whether a successful response leaves all or part of a message with its sender. A short length on the expected list
+/// is a truncation instead.
+fn defers(response: &SesResponse, len: u32) -> bool {
+    response.modified_length == 0 || (response.list == 1 && response.modified_length < len)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::memory::tests::NoMemory;
+    use crate::ses::Tokens;
     use crate::wire::{Ses, SesRequest};
     use crate::{Message, PeerId, Span};
 
@@ -432,6 +543,7 @@ mod tests {
             &Message::new(PeerId(0), Span::new(RegionId(0), len.into())),
             len,
             7,
+            false,
         ));
         outbox
     }
@@ -465,7 +577,7 @@ mod tests {
         let (mut outbox, mut events) = (outbox_with(20_000), Events::default());
         let first = next_packet(&mut outbox);
         let message = outbox.take_started(7).unwrap();
-        outbox.restart(message, Tokens { sender: 7, receiver: 9 });
+        outbox.restart(message, Restart { tokens: Tokens { sender: 7, receiver: 9 }, offset: 0, len: 0 });
         let deferral =
             SesResponse { opcode: ResponseOpcode::RESPONSE, return_code: ReturnCode::OK, ..<_>::default() };
         outbox.on_response(first.0, Some((&deferral, &[])), &mut NoMemory, &mut events);

@@ -1,10 +1,10 @@
 //! One message that we send, and the headers of its packets.
 
-use super::{Events, Tokens};
+use super::{Events, Restart, Tokens};
 use crate::op::Action;
 use crate::profile::Sizes;
 use crate::wire::{Opcode, ReturnCode, Ses, SesRequest, SesResponse};
-use crate::{Config, Envelope, Message, OpError, OpId, PeerId, RegionId, Span, Target};
+use crate::{Config, Delivery, Envelope, Message, OpError, OpId, PeerId, RegionId, Span, Target};
 
 /// What the two operands of a comparing atomic count for as a message.
 const OPERANDS: u32 = 32;
@@ -30,6 +30,8 @@ pub(super) enum Owner {
     Region(Span),
     /// It asks a peer to restart a deferred message.
     Restart,
+    /// It only makes a foreign peer answer.
+    KeepAlive,
     /// The target has deferred it, and discards the rest of this attempt.
     Deferred,
     /// Its operation has ended, so what remains is sent without data and marked as an error.
@@ -42,8 +44,18 @@ pub(super) enum Owner {
 enum Kind {
     Request(Action),
     Restart,
+    NoOp,
     /// With the header of its first packet.
     ReadData(SesResponse),
+}
+
+/// Why an attempt ends early, with an empty packet. The message is sent again once all of the attempt is answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stop {
+    /// The target keeps this many bytes, and will ask for the others.
+    Deferred { kept: u32 },
+    /// The target was not ready.
+    Refused,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,9 +67,32 @@ pub(crate) struct Outgoing {
     /// Counts up in each queue, so that a message can be found by bisection. It is also a send's restart token.
     pub serial: u32,
     pub(super) tokens: Tokens,
+    /// The bytes that this attempt carries, and where in the message they start.
+    pub(super) len: u32,
+    start: u32,
+    pub(super) stop: Option<Stop>,
+    /// The target has asked for this attempt.
+    pub(super) is_restart: bool,
+    /// It has not asked for the message's end.
+    is_truncated: bool,
+    /// The generation of the target's index, as it was known when this attempt began.
+    pub(super) generation: u8,
+    /// How many attempts the target has refused.
+    pub(super) refusals: u8,
+    pub(super) is_foreign: bool,
+    delivery_complete: bool,
     lazy: bool,
     /// What an atomic fetched.
     pub(super) value: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Resource {
+    job: Option<u32>,
+    process: u16,
+    index: u16,
+    is_send: bool,
+    is_tagged: bool,
 }
 
 /// A packet's SES header and what follows it.
@@ -71,11 +106,9 @@ pub(crate) struct BuiltPacket {
 }
 
 impl Outgoing {
-    pub fn new(op: OpId, message: &Message, len: u32, serial: u32) -> Self {
+    pub fn new(op: OpId, message: &Message, len: u32, serial: u32, is_foreign: bool) -> Self {
         let (target, initiator) = (message.to, message.initiator.unwrap_or(0));
         Self {
-            owner: Owner::Caller(op, message.span),
-            kind: Kind::Request(message.action),
             target,
             envelope: Envelope {
                 peer: target.peer,
@@ -87,8 +120,10 @@ impl Outgoing {
             },
             serial,
             tokens: Tokens { sender: serial, receiver: 0 },
+            is_foreign,
+            delivery_complete: message.delivery_complete,
             lazy: message.lazy,
-            value: 0,
+            ..Self::unasked(target.peer, Owner::Caller(op, message.span), Kind::Request(message.action), len)
         }
     }
 
@@ -101,13 +136,28 @@ impl Outgoing {
             envelope,
             serial: 0,
             tokens: Tokens::default(),
+            len,
+            start: 0,
+            stop: None,
+            is_restart: false,
+            is_truncated: false,
+            generation: 0,
+            refusals: 0,
+            is_foreign: false,
+            delivery_complete: false,
             lazy: true,
             value: 0,
         }
     }
 
-    pub fn ready_to_restart(peer: PeerId, tokens: Tokens) -> Self {
-        Self { tokens, ..Self::unasked(peer, Owner::Restart, Kind::Restart, 0) }
+    /// Asks for all of a deferred message, which has `len` bytes.
+    pub fn ready_to_restart(peer: PeerId, tokens: Tokens, len: u32) -> Self {
+        Self { tokens, len: 0, ..Self::unasked(peer, Owner::Restart, Kind::Restart, len) }
+    }
+
+    /// Every profile must answer a NO_OP request, and even an error is a sign of life.
+    pub fn keep_alive(peer: PeerId) -> Self {
+        Self::unasked(peer, Owner::KeepAlive, Kind::NoOp, 0)
     }
 
     pub fn read_data(peer: PeerId, header: SesResponse, data: Span) -> Self {
@@ -120,7 +170,10 @@ impl Outgoing {
 
     pub fn end(&mut self, result: Result<(), OpError>, events: &mut Events) {
         match (self.owner, result) {
-            (Owner::Caller(op, _), _) => {
+            (Owner::Caller(op, _), mut result) => {
+                if self.is_truncated {
+                    result = result.and(Err(OpError::Refused(self.envelope.peer, ReturnCode::TOO_LONG)));
+                }
                 events.sends.remove(&op);
                 events.complete_with(op, result.map(|()| self.envelope), self.value);
             }
@@ -139,24 +192,58 @@ impl Outgoing {
         }
     }
 
-    /// Whether it is the first attempt at a send that has bytes to leave with us.
+    /// Whether it is a send that has bytes to leave with us. A target's token promises a receive.
     pub(super) fn is_deferrable(&self) -> bool {
-        matches!(self.kind, Kind::Request(Action::Send)) && !self.is_restart() && self.envelope.len > 0
+        matches!(self.kind, Kind::Request(Action::Send))
+            && !self.is_plain_send()
+            && self.tokens.receiver == 0
+            && self.len > 0
     }
 
-    /// Whether it is the second attempt at a deferred send.
-    pub(super) fn is_restart(&self) -> bool {
-        self.tokens.receiver != 0
+    /// A foreign target keeps ROD's order only among plain sends, and an empty send's deferral would look like success.
+    fn is_plain_send(&self) -> bool {
+        self.is_foreign && (self.is_ordered() || self.envelope.len == 0)
+    }
+
+    pub(super) fn is_ordered(&self) -> bool {
+        self.target.delivery == Delivery::Rod
+    }
+
+    /// The attempt that a restart request asks for: a message of its own, which has only that part.
+    pub(super) fn restarted(self, request: Restart) -> Self {
+        let whole = self.envelope.len;
+        let start = request.offset.min(whole.into()) as u32;
+        // The reference provider leaves the length out.
+        let len = if request.len == 0 { whole - start } else { request.len.min(whole - start) };
+        let is_truncated = request.offset.saturating_add(len.into()) != u64::from(whole);
+        Self { tokens: request.tokens, start, len, stop: None, is_restart: true, is_truncated, ..self }
+    }
+
+    /// Whether sending it again, after the target has refused this packet, cannot apply any of it twice.
+    pub(super) fn can_retry(&self, refused: Fragment) -> bool {
+        match (self.owner, self.kind) {
+            (Owner::Caller(..), Kind::Request(Action::Atomic { .. })) => {
+                refused.offset == 0 && (refused.last || self.is_ordered())
+            }
+            (owner, _) => matches!(owner, Owner::Caller(..)),
+        }
+    }
+
+    /// What has a generation at its target. Sends, tagged sends and memory have separate indexes.
+    pub(super) fn resource(&self) -> Resource {
+        let is_send = matches!(self.kind, Kind::Request(Action::Send));
+        let Target { job, process, index, .. } = self.target;
+        Resource { job, process, index, is_send, is_tagged: self.envelope.tag.is_some() }
     }
 
     /// The message that makes a receiver forget this deferred one: an empty send with the same token, marked
-    /// as an initiator error. A receiver that does not know the convention just refuses it.
-    pub(super) fn cancellation(&self) -> Self {
-        Self { owner: Owner::Gone, envelope: Envelope { len: 0, ..self.envelope }, ..*self }
+    /// as an initiator error. A foreign receiver is not told, and finds out when its restart request is refused.
+    pub(super) fn cancellation(&self) -> Option<Self> {
+        (!self.is_foreign).then_some(Self { owner: Owner::Gone, len: 0, ..*self })
     }
 
     pub(super) fn waits_for_reads(&self) -> bool {
-        self.target.delivery == crate::Delivery::Rod && self.destination().is_none()
+        self.is_ordered() && self.destination().is_none()
     }
 
     /// Whether it takes long enough to send that short messages should not wait for it.
@@ -164,12 +251,15 @@ impl Outgoing {
         self.envelope.len > LARGE
     }
 
+    fn is_read(&self) -> bool {
+        matches!(self.kind, Kind::Request(Action::Read { .. }))
+    }
+
     /// Where a read that is still wanted puts its data.
     pub fn destination(&self) -> Option<Span> {
-        if let (Owner::Caller(_, span), Kind::Request(Action::Read { .. })) = (self.owner, self.kind) {
-            Some(span)
-        } else {
-            None
+        match self.owner {
+            Owner::Caller(_, span) if self.is_read() && self.stop.is_none() => Some(span),
+            _ => None,
         }
     }
 
@@ -180,10 +270,10 @@ impl Outgoing {
 
     /// The bytes from `offset` on that are still to be sent or asked for.
     pub(super) fn left(&self, offset: u32) -> u32 {
-        if matches!(self.owner, Owner::Caller(..) | Owner::Region(_)) {
-            self.envelope.len - offset
-        } else {
-            0
+        match (self.owner, self.stop) {
+            (Owner::Caller(..) | Owner::Region(_), None) => self.len - offset,
+            (Owner::Caller(..), Some(Stop::Deferred { kept })) if offset < kept => self.len - offset,
+            _ => 0,
         }
     }
 
@@ -206,10 +296,8 @@ impl Outgoing {
 
     pub fn build(&self, fragment: Fragment, config: &Config) -> BuiltPacket {
         let payload = match self.owner {
-            Owner::Caller(_, span) | Owner::Region(span)
-                if fragment.len > 0 && self.destination().is_none() =>
-            {
-                Some(span.part(fragment.offset.into(), fragment.len.into()))
+            Owner::Caller(_, span) | Owner::Region(span) if fragment.len > 0 && !self.is_read() => {
+                Some(span.part((self.start + fragment.offset).into(), fragment.len.into()))
             }
             _ => None,
         };
@@ -224,6 +312,8 @@ impl Outgoing {
         let Tokens { sender, receiver } = self.tokens;
         let mut header = SesRequest {
             ie: is_gone,
+            dc: self.delivery_complete,
+            ri_generation: self.generation,
             rel: !self.target.absolute,
             som: fragment.offset == 0,
             hd: fragment.offset == 0 && self.envelope.data.is_some(),
@@ -239,7 +329,7 @@ impl Outgoing {
             match_bits: self.envelope.tag.unwrap_or(0),
             payload_length,
             message_offset: fragment.offset,
-            request_length: self.envelope.len,
+            request_length: self.len,
             ..SesRequest::default()
         };
         match self.kind {
@@ -255,21 +345,35 @@ impl Outgoing {
             Kind::Restart => {
                 header.opcode = Opcode::DEFERRABLE_RTR;
                 (header.initiator_restart_token, header.target_restart_token) = (receiver, sender);
+                (header.initiator, header.request_length) = (config.initiator, self.envelope.len);
+            }
+            Kind::NoOp => (header.opcode, header.initiator) = (Opcode::NO_OP, config.initiator),
+            Kind::Request(_) if self.ends_in_error(fragment) => {
+                (header.opcode, header.ie) = (Opcode::MSG_ERROR, true)
             }
             Kind::Request(action) => self.describe(action, fragment, &mut header, &mut built),
         }
         BuiltPacket { ses: Ses::Request(header), ..built }
     }
 
+    /// Whether this is the empty packet after a refusal or a failure. The reference provider knows it by its opcode.
+    fn ends_in_error(&self, fragment: Fragment) -> bool {
+        let has_failed = matches!(self.owner, Owner::Gone) || self.stop == Some(Stop::Refused);
+        self.is_foreign && has_failed && fragment.len == 0 && fragment.offset > 0
+    }
+
     fn describe(&self, action: Action, fragment: Fragment, header: &mut SesRequest, built: &mut BuiltPacket) {
         (header.opcode, header.buffer_offset) = match action {
-            Action::Send if self.target.delivery == crate::Delivery::Uud => (Opcode::DATAGRAM_SEND, 0),
+            Action::Send if self.target.delivery == Delivery::Uud => (Opcode::DATAGRAM_SEND, 0),
+            Action::Send if self.is_plain_send() && self.envelope.tag.is_some() => (Opcode::TAGGED_SEND, 0),
+            Action::Send if self.is_plain_send() => (Opcode::SEND, 0),
             Action::Send if self.envelope.tag.is_some() => (Opcode::DEFERRABLE_TSEND, 0),
             Action::Send => (Opcode::DEFERRABLE_SEND, 0),
             Action::Write { offset } => (Opcode::WRITE, offset),
             Action::Read { offset } => {
-                // A first packet has no length of its own, and the ends may differ in their payload size.
-                (header.payload_length, header.header_data) = (fragment.len, fragment.len.into());
+                header.payload_length = fragment.len;
+                // A first packet has no length of its own, and our own ends may differ in their payload size.
+                header.header_data = if self.is_foreign { 0 } else { fragment.len.into() };
                 (Opcode::READ, offset)
             }
             Action::Atomic { offset, op, dtype } => {

@@ -188,7 +188,7 @@ impl Matcher {
         let message = &self.messages.all[slot];
         if let Body::Deferred(tokens) = message.body {
             // Refusing the restart is what frees the sender.
-            events.ready_to_restart.push((message.envelope.peer, tokens));
+            events.ready_to_restart.push((message.envelope.peer, tokens, message.envelope.len));
         }
         self.end(slot, Err(OpError::Cancelled), memory, events);
     }
@@ -409,7 +409,7 @@ impl Matcher {
         message.receive = Some(receive);
         if let Body::Deferred(tokens) = message.body {
             // Also when it does not fit: the refusal of its restart is what frees the sender.
-            events.ready_to_restart.push((message.envelope.peer, tokens));
+            events.ready_to_restart.push((message.envelope.peer, tokens, message.envelope.len));
         }
         match receive.check_fit(&message.envelope) {
             Ok(()) if message.missing > 0 => self.messages.by_op.push(receive.op, slot),
