@@ -53,7 +53,9 @@ impl Peer {
                 pds @ (Pds::Request(_) | Pds::Rudi(Rudi { response: false, .. }) | Pds::Uud),
                 Ses::Request(header),
             ) => {
-                let segment = Segment { header, bytes: payload, len: payload.len() as u32 + arrival.elided };
+                let foreign_payload = arrival.is_foreign.then(|| self.sender.sizes(cx).payload);
+                let len = payload.len() as u32 + arrival.elided;
+                let segment = Segment { header, bytes: payload, len, foreign_payload };
                 if header.job_id != cx.config.job_id && !cx.config.answers_other_jobs {
                     cx.counters.foreign += 1;
                     return;
@@ -107,8 +109,11 @@ impl Peer {
             }
             (Pds::Nack(nack), Ses::None) => self.sender.on_nack(nack, cx),
             (Pds::Control(control), _) => match control.ctl_type {
-                ControlType::CREDIT | ControlType::CLEAR_REQ | ControlType::CLOSE_REQ => {
-                    self.sender.on_control(arrival.entropy, control, cx);
+                ControlType::CREDIT | ControlType::CLEAR_REQ => self.sender.on_control(control, cx),
+                // It has a PSN in the return direction, which acknowledges it.
+                ControlType::CLOSE_REQ => {
+                    self.receiver.on_control(arrival, control, &mut self.sender, memory, cx);
+                    self.sender.on_control(control, cx);
                 }
                 _ => self.receiver.on_control(arrival, control, &mut self.sender, memory, cx),
             },
@@ -167,6 +172,9 @@ impl Peer {
     /// Opens and closes PDCs as the events since the last call require.
     pub fn settle(&mut self, cx: &mut Context) {
         self.sender.retain_returns(|id| self.receiver.has_pdc(id));
+        if cx.closing && self.sender.is_foreign() {
+            self.receiver.request_closes(&mut self.sender, cx);
+        }
         self.sender.settle(cx);
         self.receiver.retain_returns(|id| self.sender.has_pdc(id), cx);
     }
@@ -220,7 +228,8 @@ impl Peer {
         let size = first.wire_len();
         let can_piggyback =
             size >= MAX_PIGGYBACKED && out[start..].iter().all(|packet| packet.wire_len() == size);
-        if can_piggyback && out.len() - start < budget {
+        // A foreign peer's ACK keeps its own entropy value and class.
+        if can_piggyback && !self.sender.is_foreign() && out.len() - start < budget {
             let piggybacked = self.receiver.feedback(true, cx);
             out.extend(piggybacked.map(|piggybacked| Transmit {
                 entropy: first.entropy,

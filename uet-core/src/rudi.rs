@@ -4,7 +4,7 @@
 use crate::context::Context;
 use crate::pds::RttEstimate;
 use crate::profile::Sizes;
-use crate::ses::{Executed, Fragment, Outgoing, Reply, Segment, data_header};
+use crate::ses::{Executed, Fragment, Outgoing, Reply, Segment, Verdict, data_header};
 use crate::wire::{Headers, Nack, NackCode, Pds, ResponseFormat, ReturnCode, Rudi, Ses, SesResponse};
 use crate::{Arrival, Class, Memory, Nanos, OpError, OpId, PeerId, Placement, Transmit};
 use std::collections::{BTreeMap, VecDeque};
@@ -213,7 +213,7 @@ pub(crate) fn answer(
     cx: &mut Context,
 ) {
     let pds = Pds::Rudi(Rudi { response: true, m: arrival.marked, ..request });
-    let verdict = |code| SesResponse { list: 0, ..Reply::without_data(segment.header, code).header };
+    let verdict = |code| SesResponse { list: 0, ..Reply::of(segment.header, Verdict::Failed(code)).header };
     let (response, payload) = match cx.regions.execute_idempotent(segment, max_payload, memory, &cx.config) {
         Ok(Executed::Read(span)) => (data_header(segment.header, span.len as u16), Some(span)),
         Ok(_) => {

@@ -77,6 +77,11 @@ impl AckState {
         self.unreported = Some(widen(self.unreported, psn));
     }
 
+    /// What has arrived since the last ACK.
+    pub fn bytes(&self) -> u32 {
+        self.bytes
+    }
+
     pub fn hurry(&mut self) {
         self.urgent = true;
     }

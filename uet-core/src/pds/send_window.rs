@@ -14,6 +14,7 @@ pub(crate) enum Content {
     Data(Fragment),
     Noop,
     Close,
+    CloseRequest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

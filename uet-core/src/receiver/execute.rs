@@ -1,11 +1,12 @@
 //! Executing one fresh request: finding or opening its message, and placing its bytes.
 
-use super::stream::Stream;
+use super::generations::Generations;
+use super::stream::{Entry, Stream};
 use crate::context::Context;
 use crate::sender::{PdcInfo, Sender};
 use crate::ses::{
-    Admission, Body, Executed, MAX_IN_ACK, Outgoing, Reply, Restart, Segment, Tokens, check_message_address,
-    data_header, is_remote_access, read_into_reply,
+    Admission, Body, Executed, MAX_IN_ACK, MessageKey, Outgoing, Reply, Restart, Segment, Tokens, Verdict,
+    check_message_address, data_header, is_remote_access, read_into_reply,
 };
 use crate::wire::{Opcode, Psn, RequestFormat, ReturnCode, SesRequest};
 use crate::{Envelope, Memory, PeerId};
@@ -20,10 +21,27 @@ pub(super) enum Outcome {
     NoRoom,
 }
 
-impl Segment<'_> {
-    fn respond(&self, return_code: ReturnCode) -> Outcome {
-        Outcome::Guaranteed(Reply::without_data(self.header, return_code))
+impl Entry {
+    /// Our own senders need only the first verdict on a message, and none if it is stashed. A foreign one gets
+    /// the same response to every packet, unless an error follows.
+    fn respond(&mut self, verdict: Option<Verdict>, segment: &Segment) -> Outcome {
+        let verdict = if segment.is_foreign() {
+            self.verdict = verdict.or(self.verdict);
+            self.verdict
+        } else {
+            verdict.filter(|&verdict| verdict != Verdict::Stashed)
+        };
+        verdict.map_or(Outcome::Accepted, |verdict| Outcome::Guaranteed(Reply::of(segment.header, verdict)))
     }
+}
+
+/// What the first packet to arrive of a message has started.
+enum Opened {
+    Message(MessageKey, Body),
+    /// There is nothing to receive.
+    Done,
+    Refused(Verdict),
+    NoRoom,
 }
 
 /// A request that has passed the duplicate check.
@@ -31,7 +49,7 @@ pub(super) struct FreshRequest<'a> {
     pub peer: PeerId,
     pub pdc: PdcInfo,
     pub psn: Psn,
-    /// Every packet before it has arrived.
+    /// Every packet before its message has arrived.
     pub no_hole_before: bool,
     pub segment: &'a Segment<'a>,
 }
@@ -41,6 +59,7 @@ impl Stream {
     pub fn execute(
         &mut self,
         request: &FreshRequest,
+        generations: &mut Generations,
         sender: &mut Sender,
         memory: &mut impl Memory,
         cx: &mut Context,
@@ -52,35 +71,37 @@ impl Stream {
         }
         // This is how a sender says that it has cancelled a message which we deferred.
         if header.ie
+            && !segment.is_foreign()
             && header.target_restart_token == 0
             && let Some(token) = segment.restart_token()
             && check_message_address(header, &cx.config).is_ok()
         {
             cx.matcher.abandon_deferred(peer, token, memory, &mut cx.events);
         }
-        let mut outcome = Outcome::Accepted;
+        let mut verdict = None;
         let index = match self.find(psn, header) {
             Ok(index) => index,
             Err(index) => {
                 let in_order = self.is_in_order(index, header.message_id, no_hole_before);
-                let admission = open(peer, segment, in_order, sender, memory, cx);
-                if admission == Some(Admission::NoRoom) {
-                    return Outcome::NoRoom;
+                let mut message = None;
+                match open(request, in_order, generations, sender, memory, cx) {
+                    Opened::NoRoom => return Outcome::NoRoom,
+                    Opened::Done => {}
+                    Opened::Refused(refusal) => verdict = Some(refusal),
+                    Opened::Message(key, Body::Direct) => message = Some(key),
+                    Opened::Message(key, Body::Buffered(_)) => {
+                        cx.counters.stashed += 1;
+                        (message, verdict) = (Some(key), Some(Verdict::Stashed));
+                    }
+                    Opened::Message(key, Body::Deferred(_)) => {
+                        cx.counters.deferred += 1;
+                        (message, verdict) = (Some(key), Some(Verdict::Deferred));
+                    }
                 }
                 self.insert(index, psn, header, in_order);
-                match admission {
-                    Some(Admission::Admitted(key, body)) => {
-                        let (entry, deferred) = (self.entry(index), matches!(body, Body::Deferred(_)));
-                        (entry.message, entry.placing) = (Some(key), !deferred);
-                        cx.counters.stashed += u64::from(matches!(body, Body::Buffered(_)));
-                        if deferred {
-                            cx.counters.deferred += 1;
-                            outcome = segment.respond(ReturnCode::OK);
-                        }
-                    }
-                    Some(Admission::Failed(code)) => outcome = segment.respond(code),
-                    _ => {}
-                }
+                let entry = self.entry(index);
+                (entry.message, entry.placing) =
+                    (message, message.is_some() && verdict != Some(Verdict::Deferred));
                 index
             }
         };
@@ -96,7 +117,7 @@ impl Stream {
         let (Some(key), true) = (entry.message, entry.placing) else {
             // Only an error can end an operation on memory with another opcode than its own.
             entry.placing = false;
-            return outcome;
+            return entry.respond(verdict, segment);
         };
         let placed = if is_failed(header) {
             Err(ReturnCode::INITIATOR_ERROR)
@@ -105,10 +126,11 @@ impl Stream {
         } else {
             cx.matcher.place(key, segment, memory, &mut cx.events)
         };
-        let Err(code) = placed else { return outcome };
-        entry.placing = false;
-        cx.matcher.abandon(key, memory, &mut cx.events);
-        segment.respond(code)
+        if let Err(code) = placed {
+            (entry.placing, verdict) = (false, Some(Verdict::Failed(code)));
+            cx.matcher.abandon(key, memory, &mut cx.events);
+        }
+        entry.respond(verdict, segment)
     }
 
     /// The same for a write, a read or an atomic.
@@ -139,14 +161,11 @@ impl Stream {
             _ => cx.regions.execute(segment, memory, &cx.config),
         };
         let is_good = executed.is_ok() && entry.is_none_or(|it| it.placing);
-        let outcome = match executed {
-            Ok(Executed::Nothing) => Outcome::Accepted,
-            Ok(Executed::Reply(reply)) => Outcome::Guaranteed(reply),
+        let reply = match executed {
+            Ok(Executed::Nothing) => Ok(None),
+            Ok(Executed::Reply(reply)) => Ok(Some(reply)),
             Ok(Executed::Read(span)) if header.request_length as usize <= MAX_IN_ACK => {
-                match read_into_reply(header, span, memory) {
-                    Ok(reply) => Outcome::Guaranteed(reply),
-                    Err(code) => segment.respond(code),
-                }
+                read_into_reply(header, span, memory).map(Some)
             }
             Ok(Executed::Read(span))
                 if sender.send_back(
@@ -155,10 +174,10 @@ impl Stream {
                     cx,
                 ) =>
             {
-                Outcome::Accepted
+                Ok(None)
             }
             Ok(Executed::Read(_)) => return Outcome::NoRoom,
-            Err(code) => segment.respond(code),
+            Err(code) => Err(code),
         };
         let index = found.unwrap_or_else(|index| {
             self.insert(index, psn, header, self.is_in_order(index, header.message_id, no_hole_before));
@@ -172,7 +191,10 @@ impl Stream {
         if is_good && let Some(immediate) = due_immediate {
             cx.immediates.land(Envelope { data: Some(immediate), ..segment.envelope(peer) }, &mut cx.events);
         }
-        outcome
+        match reply {
+            Ok(Some(reply)) => Outcome::Guaranteed(reply),
+            reply => entry.respond(reply.err().map(Verdict::Failed), segment),
+        }
     }
 
     /// Acts on what the latest packet has made known: all up to `complete` are here.
@@ -218,15 +240,16 @@ fn is_failed(header: &SesRequest) -> bool {
     header.ie || header.opcode == Opcode::MSG_ERROR
 }
 
-/// Starts the operation of a message's first packet. `None`: it is already done.
+/// Starts the operation of a message's first packet.
 fn open(
-    peer: PeerId,
-    segment: &Segment,
+    request: &FreshRequest,
     in_order: bool,
+    generations: &mut Generations,
     sender: &mut Sender,
     memory: &mut impl Memory,
     cx: &mut Context,
-) -> Option<Admission> {
+) -> Opened {
+    let &FreshRequest { peer, segment, .. } = request;
     let header = segment.header;
     let (theirs, ours) = (header.initiator_restart_token, header.target_restart_token);
 
@@ -234,23 +257,39 @@ fn open(
     if header.opcode != Opcode::DEFERRABLE_RTR
         && let Err(code) = check_message_address(header, &cx.config)
     {
-        return Some(Admission::Failed(code));
+        return Opened::Refused(Verdict::Failed(code));
     }
-    Some(match header.opcode {
+    let admission = match header.opcode {
         _ if segment.restart_token().is_some() && ours != 0 => {
             cx.matcher.readmit(segment.envelope(peer), Tokens { sender: theirs, receiver: ours })
         }
         _ if is_failed(header) => Admission::Failed(ReturnCode::INITIATOR_ERROR),
-        Opcode::NO_OP => return None,
-        Opcode::DEFERRABLE_RTR if restart(header, sender, cx) => return None,
+        Opcode::NO_OP => return Opened::Done,
+        Opcode::DEFERRABLE_RTR if restart(header, sender, cx) => return Opened::Done,
         Opcode::DEFERRABLE_RTR => Admission::Failed(ReturnCode::CANCELLED),
         _ if header.format == RequestFormat::Small => Admission::Failed(ReturnCode::UNSUPPORTED_OP),
         Opcode::SEND | Opcode::TAGGED_SEND if header.buffer_offset != 0 => {
             Admission::Failed(ReturnCode::BAD_ADDR)
         }
         Opcode::SEND | Opcode::TAGGED_SEND | Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND => {
+            if segment.is_foreign() && header.ri_generation != generations.current(header) {
+                return Opened::Refused(Verdict::BadGeneration(generations.current(header)));
+            }
             cx.matcher.admit(peer, segment, in_order, memory, &mut cx.events)
         }
         _ => Admission::Failed(ReturnCode::UNSUPPORTED_OP),
-    })
+    };
+    match admission {
+        Admission::Admitted(key, body) => Opened::Message(key, body),
+        Admission::Failed(code) => Opened::Refused(Verdict::Failed(code)),
+        Admission::NoBuffer if segment.is_foreign() => {
+            cx.counters.refused += 1;
+            if !request.pdc.ordered {
+                return Opened::Refused(Verdict::Failed(ReturnCode::NO_MATCH));
+            }
+            generations.advance(header);
+            Opened::Refused(Verdict::Failed(ReturnCode::DISABLED_GEN))
+        }
+        Admission::NoBuffer | Admission::NoRoom => Opened::NoRoom,
+    }
 }

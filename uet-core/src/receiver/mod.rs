@@ -1,6 +1,7 @@
 //! The PDCs that one peer has opened to us: finding the right one, opening, and closing.
 
 mod execute;
+mod generations;
 mod reply_path;
 mod stream;
 mod target;
@@ -12,11 +13,12 @@ use crate::sender::{PdcInfo, Sender};
 use crate::ses::Segment;
 use crate::wire::{Control, ControlType, Nack, NackCode, PdcIds, Pds, Psn, Request, Ses, SesResponse};
 use crate::{Arrival, MILLISECOND, Memory, NEVER, Nanos, Transmit};
+use generations::Generations;
 pub(crate) use reply_path::ReplyPath;
 use target::TargetPdc;
 
 const MAX_PDCS: usize = 16;
-/// How often a closing endpoint repeats its request that initiators close.
+/// How often a closing endpoint repeats the ACK that asks our own initiators to close.
 const CLOSE_REMINDER: Nanos = 5 * MILLISECOND;
 
 #[derive(Default)]
@@ -24,6 +26,7 @@ pub(crate) struct Receiver {
     targets: Vec<TargetPdc>,
     closed: ClosedPdcs,
     pending: PendingStarts,
+    generations: Generations,
     next_reminder: Nanos,
 }
 
@@ -81,7 +84,7 @@ impl Receiver {
             self.find_or_open(arrival, request.psn, &request.ids, mode, memory, cx).and_then(|index| {
                 let target = &mut self.targets[index];
                 target
-                    .on_request(arrival, packet, sender, memory, cx)
+                    .on_request(arrival, packet, &mut self.generations, sender, memory, cx)
                     .map_err(|code| Some(refusal(code, target)))
             });
         if let Err(Some(refusal)) = executed {
@@ -125,7 +128,16 @@ impl Receiver {
     /// The return direction of a PDC of ours needs no SYN.
     fn open_return(&mut self, arrival: &Arrival, ids: &PdcIds, sender: &mut Sender) {
         if !ids.syn && ids.dpdcid < TARGET_IDS && !self.has_pdc(ids.dpdcid) {
-            self.targets.extend(sender.returning(ids).map(|pdc| TargetPdc::new(arrival.peer, pdc)));
+            self.targets.extend(sender.returning(ids).map(|pdc| TargetPdc::new(arrival, pdc)));
+        }
+    }
+
+    /// Sends one CLOSE_REQ for each PDC that a foreign peer has opened.
+    pub fn request_closes(&mut self, sender: &mut Sender, cx: &Context) {
+        for target in self.targets.iter_mut().filter(|target| !target.is_return()) {
+            if !std::mem::replace(&mut target.is_asked_to_close, true) {
+                sender.request_close(target.pdc, cx);
+            }
         }
     }
 
@@ -207,8 +219,7 @@ impl Receiver {
         }
         tracing::debug!(peer = arrival.peer.0, pdc = id, psn = start.0, ordered, "PDC accepted");
         self.targets.reserve_exact(1);
-        self.targets
-            .push(TargetPdc::new(arrival.peer, PdcInfo { id, remote_id: ids.spdcid, start, ordered }));
+        self.targets.push(TargetPdc::new(arrival, PdcInfo { id, remote_id: ids.spdcid, start, ordered }));
         Ok(self.targets.len() - 1)
     }
 
@@ -247,7 +258,8 @@ impl Receiver {
     }
 
     pub fn deadline(&self, cx: &Context) -> Nanos {
-        let mut deadline = if cx.closing && !self.is_closed() { self.next_reminder } else { NEVER };
+        let reminds = cx.closing && self.targets.iter().any(|target| !target.is_foreign);
+        let mut deadline = if reminds { self.next_reminder } else { NEVER };
         for target in &self.targets {
             deadline = deadline.min(target.deadline());
         }
@@ -261,7 +273,7 @@ impl Receiver {
         if cx.closing && self.next_reminder <= cx.now {
             self.next_reminder = cx.now + CLOSE_REMINDER;
             let entropy = (cx.random() % u32::from(cx.config.entropies)) as u16;
-            for target in &mut self.targets {
+            for target in self.targets.iter_mut().filter(|target| !target.is_foreign) {
                 target.ask_to_close(entropy);
             }
         }

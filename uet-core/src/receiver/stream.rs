@@ -1,6 +1,6 @@
 //! The messages arriving on one PDC, in the order they were sent.
 
-use crate::ses::MessageKey;
+use crate::ses::{MessageKey, Verdict};
 use crate::wire::{Opcode, Psn, SesRequest};
 use std::collections::VecDeque;
 
@@ -17,22 +17,27 @@ pub(super) struct Entry {
     pub message: Option<MessageKey>,
     /// Whether its data is wanted. It never becomes so again.
     pub placing: bool,
+    /// The response that a foreign sender gets to each further packet.
+    pub verdict: Option<Verdict>,
     pub opcode: Opcode,
     /// For a write: the bytes that have landed, and its immediate data once that has.
     pub landed: (u32, Option<u64>),
 }
 
-#[derive(Default)]
 pub(super) struct Stream {
     entries: VecDeque<Entry>,
     /// How many entries at the front have no unseen message before them.
     in_order: usize,
     /// Our senders number messages in order, which shows which is next without waiting for
-    /// every packet of the one before.
-    next_id: u16,
+    /// every packet of the one before. A foreign sender's ids say nothing.
+    next_id: Option<u16>,
 }
 
 impl Stream {
+    pub fn new(is_foreign: bool) -> Self {
+        Self { entries: VecDeque::new(), in_order: 0, next_id: (!is_foreign).then_some(0) }
+    }
+
     /// The index of the packet's message, or else where it belongs.
     pub fn find(&self, psn: Psn, header: &SesRequest) -> Result<usize, usize> {
         let after = match self.entries.back() {
@@ -53,7 +58,7 @@ impl Stream {
 
     /// Whether a new message at `index` has no unseen one before it.
     pub fn is_in_order(&self, index: usize, id: u16, no_hole_before: bool) -> bool {
-        index < self.in_order || (index == self.in_order && (id == self.next_id || no_hole_before))
+        index < self.in_order || (index == self.in_order && (Some(id) == self.next_id || no_hole_before))
     }
 
     pub fn insert(&mut self, index: usize, psn: Psn, header: &SesRequest, in_order: bool) {
@@ -68,14 +73,20 @@ impl Stream {
                 len: header.request_length,
                 message: None,
                 placing: false,
+                verdict: None,
                 opcode: header.opcode,
                 landed: (0, None),
             },
         );
         if in_order {
             self.in_order += 1;
-            self.next_id = id.wrapping_add(1);
+            self.next_id = self.next_id.and(Some(id.wrapping_add(1)));
         }
+    }
+
+    /// The length of the message with this id, if packets of it may still come.
+    pub fn len_of(&self, id: u16) -> Option<u32> {
+        self.entries.iter().find(|entry| entry.id == id).map(|entry| entry.len)
     }
 
     pub fn entry(&mut self, index: usize) -> &mut Entry {
@@ -87,9 +98,9 @@ impl Stream {
         let entry = self
             .entries
             .get(self.in_order)
-            .filter(|it| it.id == self.next_id || it.psn.since(complete) <= 0)?;
+            .filter(|it| Some(it.id) == self.next_id || it.psn.since(complete) <= 0)?;
         self.in_order += 1;
-        self.next_id = entry.id.wrapping_add(1);
+        self.next_id = self.next_id.and(Some(entry.id.wrapping_add(1)));
         Some(entry)
     }
 
@@ -128,7 +139,7 @@ mod tests {
 
     #[test]
     fn any_packet_of_the_message_before_gives_the_next_its_turn() {
-        let mut stream = Stream::default();
+        let mut stream = Stream::new(false);
         assert!(!arrive(&mut stream, 25, 2) && !arrive(&mut stream, 15, 1) && !arrive(&mut stream, 22, 2));
         assert_eq!(released(&mut stream, 0), []);
         assert!(arrive(&mut stream, 5, 0));
@@ -137,7 +148,7 @@ mod tests {
 
     #[test]
     fn a_peer_with_other_ids_gets_its_turn_by_psn() {
-        let mut stream = Stream::default();
+        let mut stream = Stream::new(false);
         assert!(!arrive(&mut stream, 15, 400) && !arrive(&mut stream, 5, 900));
         assert_eq!((released(&mut stream, 14), released(&mut stream, 15)), (vec![900], vec![400]));
         assert!(stream.pop_finished(Psn(14)).is_none() && stream.pop_finished(Psn(15)).is_some());

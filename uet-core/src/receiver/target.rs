@@ -1,6 +1,7 @@
 //! One PDC that a peer opened to us.
 
 use super::execute::{FreshRequest, Outcome};
+use super::generations::Generations;
 use super::stream::Stream;
 use super::{DataPacket, Payload};
 use crate::congestion::{Account, AccountId, SenderShare, to_units};
@@ -17,10 +18,15 @@ use crate::{Arrival, Memory, NEVER, Nanos, PeerId, Transmit};
 /// The most guaranteed responses that one probe draws again.
 const REPEATED_RESPONSES: usize = 32;
 const SERVICE_TIME_UNIT: Nanos = 128;
+/// The specification's usual `ACK_Gen_Trigger`, which a foreign sender's window may count on.
+const FOREIGN_ACK_TRIGGER: u32 = 16 << 10;
 
 pub(super) struct TargetPdc {
     peer: PeerId,
+    pub is_foreign: bool,
     pub pdc: PdcInfo,
+    /// A CLOSE_REQ has been queued.
+    pub is_asked_to_close: bool,
     pub last_heard: Nanos,
     window: ReceiveWindow,
     acks: AckState,
@@ -33,14 +39,16 @@ pub(super) struct TargetPdc {
 }
 
 impl TargetPdc {
-    pub fn new(peer: PeerId, pdc: PdcInfo) -> Self {
+    pub fn new(&Arrival { peer, is_foreign, .. }: &Arrival, pdc: PdcInfo) -> Self {
         let start = pdc.start;
         let mut acks = AckState::default();
         acks.trigger.psn = start.plus(-1);
-        let (window, stream) = (ReceiveWindow::new(start), Stream::default());
+        let (window, stream) = (ReceiveWindow::new(start), Stream::new(is_foreign));
         Self {
             peer,
+            is_foreign,
             pdc,
+            is_asked_to_close: false,
             last_heard: 0,
             window,
             acks,
@@ -66,6 +74,7 @@ impl TargetPdc {
         &mut self,
         arrival: &Arrival,
         packet: &DataPacket,
+        generations: &mut Generations,
         sender: &mut Sender,
         memory: &mut impl Memory,
         cx: &mut Context,
@@ -74,7 +83,10 @@ impl TargetPdc {
         self.acks.delay = sender.ack_delay();
         let psn = request.psn;
         let message = match payload {
-            _ if request.ordered != self.pdc.ordered => return Err(NackCode::PDC_MODE_MISMATCH),
+            // The reference provider returns read data in its endpoint's mode, whatever the PDC's.
+            Payload::Request(_) if request.ordered != self.pdc.ordered => {
+                return Err(NackCode::PDC_MODE_MISMATCH);
+            }
             Payload::Request(segment) if !self.is_return() => {
                 (segment.header.message_id, segment.header.request_length)
             }
@@ -89,9 +101,12 @@ impl TargetPdc {
         cx.has_missed_packets |= request.retx;
         let outcome = match payload {
             Payload::Request(segment) => {
-                let no_hole_before = psn == self.expected();
+                let mut no_hole_before = psn == self.expected();
+                if self.is_foreign {
+                    no_hole_before |= psn.since(self.expected()).unsigned_abs() <= segment.packets_before();
+                }
                 let request = FreshRequest { peer: self.peer, pdc: self.pdc, psn, no_hole_before, segment };
-                self.stream.execute(&request, sender, memory, cx)
+                self.stream.execute(&request, generations, sender, memory, cx)
             }
             Payload::ReadData(header, data) => {
                 sender.on_read_data(self.pdc.id, header, data, memory, cx);
@@ -141,7 +156,7 @@ impl TargetPdc {
             self.entropy = usual_entropy;
         }
         match control.ctl_type {
-            ControlType::NOOP | ControlType::NEGOTIATION => {
+            ControlType::NOOP | ControlType::NEGOTIATION | ControlType::CLOSE_REQ => {
                 if self.is_fresh(trigger, cx)? {
                     self.accept(trigger, 0, true, None, memory, cx);
                 }
@@ -154,12 +169,19 @@ impl TargetPdc {
                 return Ok(true);
             }
             ControlType::ACK_REQ => match self.window.classify(control.psn) {
-                Seen::Duplicate | Seen::Cleared => self.answer(Trigger { arrived: None, ..trigger }, cx),
+                Seen::Duplicate | Seen::Cleared => {
+                    let id = control.payload as u16;
+                    let message = Some((id, self.stream.len_of(id).unwrap_or(0)));
+                    self.answer(Trigger { arrived: None, message, ..trigger }, cx);
+                }
                 Seen::Fresh | Seen::BeyondWindow => return Err(NackCode::PKT_NOT_RCVD),
             },
             ControlType::CLEAR_CMD => {
                 self.clear(Psn(control.payload));
-                self.acks.hurry();
+                // Our own senders wait to see the cumulative ACK move.
+                if !self.is_foreign {
+                    self.acks.hurry();
+                }
             }
             ControlType::PROBE => self.on_probe(trigger, control, cx),
             ControlType::CREDIT_REQ => {
@@ -193,7 +215,7 @@ impl TargetPdc {
     }
 
     fn clear(&mut self, psn: Psn) {
-        if self.window.clear(psn) {
+        if self.window.clear(psn) && !self.is_foreign {
             self.acks.hurry();
         }
     }
@@ -208,13 +230,15 @@ impl TargetPdc {
             Seen::Fresh => return Ok(true),
             Seen::BeyondWindow => {
                 cx.counters.stale += 1;
-                return Err(NackCode::PSN_OOR_WINDOW);
+                return if self.is_foreign { Ok(false) } else { Err(NackCode::PSN_OOR_WINDOW) };
             }
             Seen::Cleared => {}
             // Our ACK was probably lost.
             Seen::Duplicate if self.window.held_response(trigger.psn).is_some() => self.answer(trigger, cx),
             // The network or the sender made a copy.
             Seen::Duplicate if !trigger.retx => {}
+            // A foreign sender may need this very packet's response.
+            Seen::Duplicate if self.is_foreign => self.answer(trigger, cx),
             Seen::Duplicate => self.acks.on_packet(trigger, 0, true, &cx.tuning),
         }
         cx.counters.duplicates += 1;
@@ -241,9 +265,12 @@ impl TargetPdc {
         self.window.mark(trigger.psn, guaranteed);
         self.acks.on_progress(asked.then_some(trigger.psn), self.window.complete());
         self.stream.advance(self.window.complete(), memory, cx);
-        match guaranteed {
-            Some(_) => self.answer(trigger, cx),
-            None => self.acks.on_packet(trigger, size, asked || out_of_sequence, &cx.tuning),
+        if guaranteed.is_some() || cx.config.acks_every_packet {
+            return self.answer(trigger, cx);
+        }
+        self.acks.on_packet(trigger, size, asked || out_of_sequence, &cx.tuning);
+        if self.is_foreign && self.acks.bytes() >= FOREIGN_ACK_TRIGGER {
+            self.acks.hurry();
         }
     }
 
@@ -302,8 +329,13 @@ impl TargetPdc {
         packet
     }
 
-    fn ack(&mut self, trigger: Trigger, base: Psn, cx: &mut Context) -> Ack {
+    fn ack(&mut self, trigger: Trigger, mut base: Psn, cx: &mut Context) -> Ack {
         cx.counters.acks += 1;
+        if self.is_foreign {
+            // The base should be a multiple of 8, and the bitmap should still reach the trigger.
+            base = Psn(base.0 & !7);
+            base = base.plus(if (64..72).contains(&trigger.psn.since(base)) { 8 } else { 0 });
+        }
         let cack = self.window.cack();
         let mut ack = Ack {
             format: AckFormat::Cc,
@@ -326,8 +358,12 @@ impl TargetPdc {
             }
             _ => {
                 // The largest value tells our senders that the ACK is a repeat, and no measure of the path.
+                // To others, 0 says that the time is not known.
                 let held_for = trigger.arrived.map_or(Nanos::MAX, |at| cx.now - at);
                 ack.service_time = (held_for / SERVICE_TIME_UNIT).min(u16::MAX.into()) as u16;
+                if self.is_foreign && ack.service_time == u16::MAX {
+                    ack.service_time = 0;
+                }
                 ack.rcvd_bytes = to_units(self.received_bytes);
                 ack.rcv_cwnd_pend = if trigger.marked && self.account.is_none() {
                     cx.receive_rate.penalty(&self.share)
@@ -363,7 +399,7 @@ impl TargetPdc {
         cx.counters.grants += 1;
         let ids = PdcIds { spdcid: self.pdc.id, dpdcid: self.pdc.remote_id, ..PdcIds::default() };
         let grant = Control { ctl_type: ControlType::CREDIT, ids, payload, ..Control::default() };
-        Some(Transmit::control(self.peer, self.entropy, Pds::Control(grant), Ses::None))
+        Some(Transmit::control(self.peer, self.entropy % cx.config.entropies, Pds::Control(grant), Ses::None))
     }
 
     /// Repeats the last ACK on another path. While we are closing, it asks the initiator to close.

@@ -236,8 +236,11 @@ impl InitiatorPdc {
         let retx = sent.transmissions > 1;
         let Content::Data(fragment) = sent.content else {
             self.ack_requested = true;
-            let ctl_type =
-                if sent.content == Content::Close { ControlType::CLOSE_CMD } else { ControlType::NOOP };
+            let ctl_type = match sent.content {
+                Content::Close => ControlType::CLOSE_CMD,
+                Content::CloseRequest => ControlType::CLOSE_REQ,
+                _ => ControlType::NOOP,
+            };
             return Some(
                 self.control(entropy, Control { ctl_type, retx, ar: true, psn, ..Control::default() }),
             );

@@ -15,7 +15,7 @@ use crate::paths::Paths;
 use crate::pds::TARGET_IDS;
 use crate::profile::Sizes;
 use crate::ses::{Events, Outbox, Outgoing, Restart, Tokens};
-use crate::wire::{Ack, Control, ControlType, Nack, Pds, Psn, Ses, SesResponse};
+use crate::wire::{Ack, Control, ControlType, Nack, Psn, SesResponse};
 use crate::{Delivery, Memory, Message, NEVER, Nanos, OpError, OpId, PeerId, PeerReport, Transmit};
 use ccc::Ccc;
 use channels::Channel;
@@ -334,19 +334,13 @@ impl Sender {
     }
 
     /// A grant, or a request to clear or to close.
-    pub fn on_control(&mut self, entropy: u16, control: &Control, cx: &mut Context) {
-        self.with_pdc(control.ids.dpdcid, cx, |pdc, _, _, cx| {
+    pub fn on_control(&mut self, control: &Control, cx: &mut Context) {
+        self.with_pdc(control.ids.dpdcid, cx, |pdc, _, ccc, cx| {
             match control.ctl_type {
                 _ if !pdc.accepts(control.ids.spdcid) => cx.counters.stale += 1,
                 ControlType::CREDIT => pdc.on_grant(control.payload >> 8, cx.now),
-                ControlType::CLEAR_REQ => pdc.send_clear(entropy, cx),
-                _ => {
-                    pdc.drain();
-                    let (spdcid, dpdcid) = (pdc.id, control.ids.spdcid);
-                    let ack =
-                        Ack { retx: control.retx, cack_psn: control.psn, spdcid, dpdcid, ..Ack::default() };
-                    cx.reply(Transmit::control(pdc.peer, entropy, Pds::Ack(ack), Ses::None));
-                }
+                ControlType::CLEAR_REQ => pdc.send_clear(ccc.paths.proven(), cx),
+                _ => pdc.drain(),
             }
             None
         });

@@ -2,6 +2,7 @@
 
 use super::{InitiatorPdc, PdcInfo, Role, SendQueue, Sender};
 use crate::context::Context;
+use crate::pds::Content;
 use crate::ses::Outgoing;
 use crate::wire::{PdcIds, SesResponse};
 use crate::{Memory, RegionId};
@@ -61,14 +62,26 @@ impl Sender {
         if self.returns().map(|queue| queue.outbox.queued()).sum::<usize>() >= MAX_QUEUED {
             return false;
         }
-        let index = self.find(of.id).unwrap_or_else(|| {
+        let index = self.return_queue(of, cx);
+        self.push(index, data, cx);
+        true
+    }
+
+    /// Asks the initiator of the peer's PDC to close it.
+    pub fn request_close(&mut self, of: PdcInfo, cx: &Context) {
+        let index = self.return_queue(of, cx);
+        if let Some(pdc) = &mut self.queues[index].pdc {
+            pdc.enqueue(Content::CloseRequest, 0, cx.now);
+        }
+    }
+
+    fn return_queue(&mut self, of: PdcInfo, cx: &Context) -> usize {
+        self.find(of.id).unwrap_or_else(|| {
             let index = self.add_queue(Role::Return, cx);
             self.queues[index].pdc =
                 Some(Box::new(InitiatorPdc::returning(self.peer, of, self.ccc.is_foreign, cx)));
             index
-        });
-        self.push(index, data, cx);
-        true
+        })
     }
 
     /// Drops the return directions of PDCs that have closed.

@@ -18,7 +18,7 @@ pub(crate) use matcher::{Admission, Body, Matcher, MessageKey, Receive};
 pub(crate) use outbox::Outbox;
 pub(crate) use outgoing::{Fragment, LARGE, Outgoing};
 pub(crate) use regions::{Executed, Regions, check_message_address, is_remote_access, read_into_reply};
-pub(crate) use reply::{MAX_IN_ACK, Reply, data_header};
+pub(crate) use reply::{MAX_IN_ACK, Reply, Verdict, data_header};
 pub(crate) use segment::Segment;
 
 use crate::{Completion, Delivery, Envelope, OpError, OpId, PeerId};

@@ -5,6 +5,16 @@ use crate::wire::{ResponseFormat, ResponseOpcode, ReturnCode, SesRequest, SesRes
 /// The longest read that is answered in its ACK.
 pub(crate) const MAX_IN_ACK: usize = 16;
 
+/// What became of a message that did not simply go into a receive or a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Stashed,
+    Deferred,
+    Failed(ReturnCode),
+    /// With the current one.
+    BadGeneration(u8),
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Reply {
     pub header: SesResponse,
@@ -12,9 +22,16 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
-    /// It accepts no bytes: an error, or with `OK` a deferral.
-    pub fn without_data(request: &SesRequest, return_code: ReturnCode) -> Self {
+    pub fn of(request: &SesRequest, verdict: Verdict) -> Self {
+        let (return_code, modified_length, ri_generation) = match verdict {
+            Verdict::Stashed => (ReturnCode::OK, request.request_length, 0),
+            Verdict::Deferred => (ReturnCode::OK, 0, 0),
+            Verdict::Failed(code) => (code, 0, 0),
+            Verdict::BadGeneration(current) => (ReturnCode::BAD_GENERATION, 0, current),
+        };
         let header = SesResponse {
+            modified_length,
+            ri_generation,
             list: (return_code == ReturnCode::OK).into(),
             opcode: ResponseOpcode::RESPONSE,
             return_code,

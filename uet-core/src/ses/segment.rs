@@ -9,6 +9,8 @@ pub(crate) struct Segment<'a> {
     pub bytes: &'a [u8],
     /// The payload's length, which `bytes` has too unless a simulator left it out.
     pub len: u32,
+    /// The payload size that is set for its sender, if that is foreign.
+    pub foreign_payload: Option<u32>,
 }
 
 impl Segment<'_> {
@@ -24,13 +26,27 @@ impl Segment<'_> {
             && end.is_some_and(|end| end <= header.request_length)
     }
 
+    pub fn is_foreign(&self) -> bool {
+        self.foreign_payload.is_some()
+    }
+
+    /// How many packets of its message come before it, at least. All but the last have the same length.
+    pub fn packets_before(&self) -> u32 {
+        if self.header.eom { 0 } else { self.header.message_offset.checked_div(self.len).unwrap_or(0) }
+    }
+
     /// The bytes that a read's packet asks for.
     pub fn wanted(&self, config: &Config) -> u32 {
         let header = self.header;
-        let said = if header.som { header.header_data } else { header.payload_length.into() };
+        let said = match header.som {
+            true if self.is_foreign() => 0,
+            true => header.header_data,
+            false => header.payload_length.into(),
+        };
         let most = u32::try_from(said)
             .ok()
             .filter(|said| (1..1 << 14).contains(said))
+            .or(self.foreign_payload)
             .unwrap_or(config.payload_size);
         most.min(header.request_length - header.message_offset)
     }

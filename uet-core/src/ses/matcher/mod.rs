@@ -29,7 +29,10 @@ const MAX_SCANNED: usize = 16;
 pub(crate) enum Admission {
     Admitted(MessageKey, Body),
     Failed(ReturnCode),
+    /// Too many messages are waiting for their receives.
     NoRoom,
+    /// It has no receive, and can be neither stashed nor deferred.
+    NoBuffer,
 }
 
 pub(crate) struct Matcher {
@@ -233,9 +236,12 @@ impl Matcher {
                 return Admission::Failed(ReturnCode::TOO_LONG);
             }
         } else {
-            match self.find_room(envelope.len, segment.restart_token(), in_order, memory) {
+            if self.unexpected.occupancy(in_order) >= self.max_unexpected {
+                return Admission::NoRoom;
+            }
+            match self.find_buffer(segment, memory) {
                 Some(found) => body = found,
-                None => return Admission::NoRoom,
+                None => return Admission::NoBuffer,
             }
         }
         let slot = self.messages.all.push(Incoming {
@@ -257,22 +263,16 @@ impl Matcher {
         Admission::Admitted(self.messages.key(slot), body)
     }
 
-    /// Decides where an unexpected message goes. `token` is its sender's, if the sender can defer it.
-    fn find_room(
-        &mut self,
-        len: u32,
-        token: Option<u32>,
-        in_order: bool,
-        memory: &mut impl Memory,
-    ) -> Option<Body> {
-        if self.unexpected.occupancy(in_order) >= self.max_unexpected {
-            return None;
-        }
+    /// Decides where an unexpected message goes.
+    fn find_buffer(&mut self, segment: &Segment, memory: &mut impl Memory) -> Option<Body> {
+        let (len, token) = (segment.header.request_length, segment.restart_token());
         if len == 0 {
             // There is nothing to keep, and a deferral would look like success.
             return Some(Body::Direct);
         }
-        if u64::from(len) <= self.buffer_room
+        // With `dc`, success must wait until the program can see the bytes.
+        if !segment.header.dc
+            && u64::from(len) <= self.buffer_room
             && (len <= MAX_BUFFERED || token.is_none())
             && let Some(region) = memory.stash(len.into())
         {
@@ -281,7 +281,9 @@ impl Matcher {
         }
         let sender = token?;
         self.last_token = self.last_token.checked_add(1).unwrap_or(1);
-        Some(Body::Deferred(Tokens { sender, receiver: self.last_token }))
+        // Sources disagree on the order of a restart request's tokens, which does not matter if they are equal.
+        let receiver = if segment.is_foreign() && sender != 0 { sender } else { self.last_token };
+        Some(Body::Deferred(Tokens { sender, receiver }))
     }
 
     /// Takes in the second attempt at a deferred message.
