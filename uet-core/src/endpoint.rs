@@ -270,7 +270,7 @@ impl Endpoint {
         memory: &mut impl Memory,
     ) {
         self.cx.advance(now);
-        if arrival.entropy >= self.cx.config.entropies {
+        if arrival.entropy >= self.cx.config.entropies && !arrival.is_foreign {
             arrival.entropy %= self.cx.config.entropies;
         }
         if let Some(trim) = arrival.trim {

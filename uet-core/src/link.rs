@@ -112,6 +112,12 @@ pub trait Link: Send {
         LinkCapabilities::default()
     }
 
+    /// Whether the next datagram may come from `source`, a port outside this end's block. A foreign peer's
+    /// packets are answered from their own source port, so that it can tell which path they took.
+    fn can_send_from(&mut self, _source: SocketAddr) -> bool {
+        false
+    }
+
     /// Queues a datagram of `len` bytes, which `fill` writes.
     fn send(&mut self, flow: &Flow, len: usize, fill: &mut dyn FnMut(&mut [u8]));
 
@@ -161,6 +167,10 @@ impl Link for Box<dyn Link> {
 
     fn nature(&self) -> LinkCapabilities {
         (**self).nature()
+    }
+
+    fn can_send_from(&mut self, source: SocketAddr) -> bool {
+        (**self).can_send_from(source)
     }
 
     fn send(&mut self, flow: &Flow, len: usize, fill: &mut dyn FnMut(&mut [u8])) {

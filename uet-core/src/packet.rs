@@ -1,6 +1,6 @@
 //! Packets as they enter and leave the endpoint.
 
-use crate::wire::{HeaderBytes, Headers, Pds, Ses, trailer};
+use crate::wire::{HeaderBytes, Headers, Pds, PdsType, Ses, trailer};
 use crate::{PeerId, Span};
 
 /// What congestion control adds to a packet's headers and payload: UDP, the trailer, and the
@@ -24,7 +24,8 @@ pub struct Arrival {
     pub peer: PeerId,
     /// The index of its entropy value, which the answer usually echoes.
     pub entropy: u16,
-    /// Its sender is another implementation, whose answers must always do so.
+    /// Its sender is another implementation. `entropy` is then the value itself, and each
+    /// [answer](Transmit::is_answer) has it too.
     pub is_foreign: bool,
     /// It has an ECN mark.
     pub marked: bool,
@@ -71,6 +72,14 @@ pub struct Transmit {
 impl Transmit {
     pub(crate) fn control(peer: PeerId, entropy: u16, pds: Pds, ses: Ses) -> Self {
         Self { peer, entropy, class: Class::Control, header: Headers::new(pds, ses).encode(), payload: None }
+    }
+
+    /// Whether it is an ACK, a NACK or a RUDI response, which UET sends with the entropy value of its cause.
+    pub fn is_answer(&self) -> bool {
+        matches!(
+            PdsType(self.header[0] >> 3),
+            PdsType::ACK | PdsType::ACK_CC | PdsType::NACK | PdsType::RUDI_RESP
+        )
     }
 
     /// The length of the UDP payload: headers, data and trailer.

@@ -153,7 +153,12 @@ impl Datapath {
         for packet in self.burst.drain(..) {
             if let Some(peer) = self.peers.get(packet.peer) {
                 let payload = packet.payload.map(|span| (span, &self.memory));
-                self.port.send(&peer.address, packet.entropy, packet.class, &packet.header, payload);
+                let flow = if peer.address.is_foreign() && packet.is_answer() {
+                    self.port.echo_flow(&peer.address, packet.entropy, packet.class)
+                } else {
+                    self.port.flow(&peer.address, packet.entropy, packet.class)
+                };
+                self.port.send(flow, &packet.header, payload);
             }
         }
         self.port.flush();

@@ -3,6 +3,7 @@
 use crate::memory::MemoryTable;
 use crate::protection::Protection;
 use std::any::Any;
+use std::net::SocketAddr;
 use uet_core::link::{Address, Dscp, Flow, Link};
 use uet_core::{Class, Span};
 
@@ -27,21 +28,30 @@ impl Port {
         Self { address: link.address(), native: link.nature().native, link, protection, dscp, blocked: false }
     }
 
-    /// Queues one packet on the link.
+    /// The flow of a packet with one of our entropy values.
     #[inline]
-    pub fn send(
-        &mut self,
-        to: &Address,
-        entropy: u16,
-        class: Class,
-        header: &[u8],
-        payload: Option<(Span, &MemoryTable)>,
-    ) {
-        let flow = Flow {
+    pub fn flow(&self, to: &Address, entropy: u16, class: Class) -> Flow {
+        Flow {
             source: self.address.source(entropy),
             destination: to.destination(entropy),
             tos: self.dscp.tos(class),
-        };
+        }
+    }
+
+    /// The flow of an answer to a foreign peer, whose packet came from `port`. If the link cannot send from that
+    /// port, one of ours stands in.
+    pub fn echo_flow(&mut self, to: &Address, port: u16, class: Class) -> Flow {
+        let mut flow = self.flow(to, port % self.address.entropies().max(1), class);
+        let echo = SocketAddr::new(flow.source.ip(), port);
+        if self.address.entropy_of(echo).is_some() || self.link.can_send_from(echo) {
+            flow.source = echo;
+        }
+        flow
+    }
+
+    /// Queues one packet on the link.
+    #[inline]
+    pub fn send(&mut self, flow: Flow, header: &[u8], payload: Option<(Span, &MemoryTable)>) {
         let len =
             self.protection.datagram_len(header.len(), payload.map_or(0, |(span, _)| span.len as usize));
         self.link.send(&flow, len, &mut |datagram| {

@@ -44,7 +44,8 @@ impl ProbeSender {
         probe.encode(&mut self.packet);
         let len = padded_len.saturating_sub(path.port.protection.datagram_len(0, 0));
         self.packet.resize(self.packet.len().max(len), 0);
-        path.port.send(to, entropy % path.core.config().entropies, Class::Data, &self.packet, None);
+        let flow = path.port.flow(to, entropy % path.core.config().entropies, Class::Data);
+        path.port.send(flow, &self.packet, None);
         path.port.flush();
     }
 }
