@@ -54,7 +54,11 @@ impl Datapath {
             core: Endpoint::new(options.protocol).map_err(Error::invalid)?,
             memory: MemoryTable::new(salt, headers_only),
             peers: AddressTable::new(link.address(), options.peers_are_ranks, max_peers),
-            port: Port::new(link, Protection::new(options.domain, headers_only), options.dscp),
+            port: Port::new(
+                link,
+                Protection::new(options.domain, options.has_crc, headers_only),
+                options.dscp,
+            ),
             accepts_peers: options.accepts_peers,
             burst: Vec::new(),
         })

@@ -34,8 +34,10 @@ pub struct Options {
     pub protocol: uet_core::Config,
     /// The code points of the traffic classes.
     pub dscp: Dscp,
-    /// The secure domain, if packets are to be encrypted. Otherwise they end in a CRC.
+    /// The secure domain, if packets are to be encrypted.
     pub domain: Option<Domain>,
+    /// Packets that are not encrypted end in a CRC. No header says so, and all peers must be set alike.
+    pub has_crc: bool,
     /// Let unknown endpoints [connect](crate::Operation::connect).
     pub accepts_peers: bool,
     /// Peers' ids are their ranks in a job, and errors call them so.
@@ -64,7 +66,14 @@ impl GroupLimits {
 impl Options {
     /// Exactly these protocol settings, with nothing derived from the link.
     pub fn new(protocol: uet_core::Config) -> Self {
-        Self { protocol, dscp: Dscp::default(), domain: None, accepts_peers: false, peers_are_ranks: false }
+        Self {
+            protocol,
+            dscp: Dscp::default(),
+            domain: None,
+            has_crc: true,
+            accepts_peers: false,
+            peers_are_ranks: false,
+        }
     }
 
     /// For an endpoint that has agreed on nothing with its peers: one of the specification's payload sizes, and

@@ -1,4 +1,4 @@
-//! What surrounds a packet on the link: a CRC, or with a key TSS.
+//! What surrounds a packet on the link: a CRC, nothing, or with a key TSS.
 
 use crate::memory::MemoryTable;
 use uet_core::Span;
@@ -7,6 +7,7 @@ use uet_tss::{Domain, Rejection, Source};
 
 pub(crate) enum Protection {
     Crc,
+    None,
     Tss {
         domain: Box<Domain>,
         /// Holds a payload that cannot be borrowed where it lies.
@@ -25,11 +26,12 @@ pub(crate) enum Opened<'a> {
 }
 
 impl Protection {
-    pub fn new(domain: Option<Domain>, headers_only: bool) -> Self {
+    pub fn new(domain: Option<Domain>, has_crc: bool, headers_only: bool) -> Self {
         match domain {
             Some(domain) => Self::Tss { domain: Box::new(domain), bounce: Vec::new() },
             None if headers_only => Self::HeadersOnly,
-            None => Self::Crc,
+            None if has_crc => Self::Crc,
+            None => Self::None,
         }
     }
 
@@ -45,6 +47,7 @@ impl Protection {
     pub fn datagram_len(&self, header: usize, payload: usize) -> usize {
         match self {
             Self::Crc => header + payload + trailer::LEN,
+            Self::None => header + payload,
             Self::Tss { .. } => header + payload + uet_tss::OVERHEAD,
             Self::HeadersOnly => header + trailer::LEN,
         }
@@ -64,10 +67,12 @@ impl Protection {
             (Self::HeadersOnly, _) => seal_length(datagram, header, span.len as u32),
             (_, Some(payload)) => self.seal_slices(wrapping, datagram, header, payload),
             // The CRC is taken of the copy, since the application may be changing the original.
-            (Self::Crc, None) => {
+            (Self::Crc | Self::None, None) => {
                 datagram[..header.len()].copy_from_slice(header);
                 memory.copy_out(span, &mut datagram[header.len()..][..span.len as usize]);
-                wrapping.seal(datagram);
+                if matches!(self, Self::Crc) {
+                    wrapping.seal(datagram);
+                }
             }
             (Self::Tss { domain, bounce }, None) => {
                 bounce.resize(span.len as usize, 0);
@@ -81,6 +86,10 @@ impl Protection {
     fn seal_slices(&mut self, wrapping: &Encapsulation, datagram: &mut [u8], header: &[u8], payload: &[u8]) {
         match self {
             Self::Crc => wrapping.assemble(datagram, header, payload),
+            Self::None => {
+                datagram[..header.len()].copy_from_slice(header);
+                datagram[header.len()..].copy_from_slice(payload);
+            }
             Self::Tss { domain, .. } => domain.seal(wrapping, datagram, header, payload),
             Self::HeadersOnly => seal_length(datagram, header, payload.len() as u32),
         }
@@ -102,6 +111,9 @@ impl Protection {
                 Some(packet) => Opened::Whole(packet, 0),
                 None => Opened::Damaged,
             },
+            // Only the code point can tell.
+            Self::None if seems_trimmed => Opened::Damaged,
+            Self::None => Opened::Whole(datagram, 0),
             Self::Tss { domain, .. } => match domain.open(source.get_or_insert_default(), wrapping, datagram)
             {
                 Ok(packet) => Opened::Whole(packet, 0),
