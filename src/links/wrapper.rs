@@ -15,6 +15,9 @@ macro_rules! pass_through {
         fn nature(&self) -> uet_core::link::LinkCapabilities {
             self.link.nature()
         }
+        fn can_send_from(&mut self, source: std::net::SocketAddr) -> bool {
+            self.link.can_send_from(source)
+        }
         fn flush(&mut self) -> bool {
             self.link.flush()
         }

@@ -7,6 +7,7 @@
 compile_error!("uet-udp needs Linux");
 
 mod backlog;
+mod echo;
 #[allow(unsafe_code, reason = "handlers that run at a fork")]
 mod fork;
 mod interface;
@@ -25,10 +26,11 @@ pub use fork::CloseOnFork;
 pub use interface::{Interface, LocalAddress, all_interfaces, in_network, interfaces, is_link_local};
 pub use sys::{pin_thread, process_id};
 
+use echo::EchoSockets;
 use receive::Receiver;
 use send::Sender;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use trimmed::TrimmedSocket;
 use uet_core::link::{Address, Dscp, Flow, Link, WaitObject};
@@ -64,6 +66,7 @@ pub struct UdpLink {
     mtu: usize,
     receive_buffer: usize,
     sender: Sender,
+    echoes: EchoSockets,
     /// One of each for every plane.
     receivers: Vec<Receiver>,
     trimmed: Vec<TrimmedSocket>,
@@ -116,6 +119,7 @@ impl UdpLink {
             receive_buffer,
             sender: Sender::new(address, sources, options.offloads),
             receivers: (0..).zip(listeners).map(receiver).collect(),
+            echoes: EchoSockets::new(ips.into_iter().zip(interfaces).collect()),
             trimmed,
             waiter,
         })
@@ -152,8 +156,14 @@ impl Link for UdpLink {
         self.receive_buffer / 8 * 3
     }
 
+    fn can_send_from(&mut self, source: SocketAddr) -> bool {
+        self.echoes.open(source)
+    }
+
     fn send(&mut self, flow: &Flow, len: usize, fill: &mut dyn FnMut(&mut [u8])) {
-        fill(self.sender.stage(flow, len));
+        if !self.echoes.send(flow, len, fill) {
+            fill(self.sender.stage(flow, len));
+        }
     }
 
     fn flush(&mut self) -> bool {

@@ -12,6 +12,8 @@ use uet_core::link::{Address, Flow};
 /// Linux's usual ephemeral ports, which no service expects to have.
 const EPHEMERAL_PORTS: std::ops::Range<u16> = 32_768..61_000;
 const ATTEMPTS: u32 = 200;
+/// From `linux/udp.h`.
+const UDP_NO_CHECK6_RX: i32 = 102;
 
 /// The link's address, a listening socket for each plane, and a socket for each entropy value.
 type Block = (Address, Vec<Socket>, Vec<Socket>);
@@ -50,22 +52,26 @@ fn bind_at(ips: &[IpAddr], interfaces: &[Interface], port: u16, options: &Option
             socket.set_recv_tos_v4(true)?;
         } else {
             socket.set_recv_tclass_v6(true)?;
+            // Other implementations send the checksum as 0, which IPv6 drops unless told. gVisor lacks the option.
+            let _ = sys::set_udp_option(&socket, UDP_NO_CHECK6_RX, 1);
         }
         Ok(socket)
     };
     let listeners = (0..ips.len() as u16).map(listener).collect::<io::Result<_>>()?;
-    let source = |entropy| {
-        // Nothing reads a source socket, so its receive buffer is the smallest possible.
-        let socket = bind(scoped(address.source(entropy), interface(entropy)), 0)?;
-        socket.set_send_buffer_size(4 << 20)?;
-        if let Err(error) = forbid_fragments(&socket, listening) {
-            // gVisor refuses it. Fragments only make a loss cost more.
-            static WARNING: Once = Once::new();
-            WARNING.call_once(|| tracing::warn!(%error, "the kernel may fragment our datagrams"));
-        }
-        Ok(socket)
-    };
+    let source = |entropy| bind_source(scoped(address.source(entropy), interface(entropy)));
     Ok((address, listeners, (0..address.entropies()).map(source).collect::<io::Result<_>>()?))
+}
+
+pub fn bind_source(address: SocketAddr) -> io::Result<Socket> {
+    // Nothing reads a source socket, so its receive buffer is the smallest possible.
+    let socket = bind(address, 0)?;
+    socket.set_send_buffer_size(4 << 20)?;
+    if let Err(error) = forbid_fragments(&socket, address) {
+        // gVisor refuses it. Fragments only make a loss cost more.
+        static WARNING: Once = Once::new();
+        WARNING.call_once(|| tracing::warn!(%error, "the kernel may fragment our datagrams"));
+    }
+    Ok(socket)
 }
 
 /// Never fragment, and never believe an ICMP message about the path's MTU: the endpoint probes for that itself

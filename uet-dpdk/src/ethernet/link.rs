@@ -7,7 +7,7 @@ use super::{Mac, discovery};
 use crate::lock;
 use rustc_hash::FxHashMap;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -157,6 +157,10 @@ impl Link for EthernetLink {
         capabilities.rate = self.host.planes.iter().map(|it| it.port.rate).sum();
         capabilities.poll_interval = Some(POLL_INTERVAL);
         capabilities
+    }
+
+    fn can_send_from(&mut self, source: SocketAddr) -> bool {
+        self.address.planes().contains(&source.ip())
     }
 
     fn send(&mut self, flow: &Flow, len: usize, fill: &mut dyn FnMut(&mut [u8])) {
