@@ -85,7 +85,7 @@ impl Region {
         Ok(())
     }
 
-    /// What a peer needs for [`Target::at`](crate::Target::at). 48 of its bits are random.
+    /// What a peer needs for [`Target::at`](crate::Target::at). 48 of its bits are random, unless [`Access::key`] chose them.
     pub fn key(&self) -> u64 {
         self.key
     }

@@ -103,6 +103,7 @@ pub struct Access {
     pub(crate) job: Option<u32>,
     pub(crate) any_job: bool,
     pub(crate) index: u16,
+    pub(crate) secret: Option<u64>,
 }
 
 impl Access {
@@ -139,6 +140,12 @@ impl Access {
     /// For every job.
     pub fn any_job(self) -> Self {
         Self { any_job: true, ..self }
+    }
+
+    /// With the low 48 bits of `key` in place of random ones, for a peer that cannot be told the key. If another
+    /// region of the index has them, the next free value is taken.
+    pub fn key(self, key: u64) -> Self {
+        Self { secret: Some(key), ..self }
     }
 
     /// Under another index, below 4,096.

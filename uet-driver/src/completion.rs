@@ -27,7 +27,7 @@ pub enum CompletionKind {
     Connect,
     /// A measurement of the path to a peer.
     Probe,
-    /// An event: an unknown peer has connected. It comes before anything from that peer.
+    /// An event: an unknown peer has connected, or a foreign one has been accepted. It comes before anything from that peer.
     PeerJoined,
     /// An event: a connected peer has closed, died or been replaced, and its id is no longer valid. It comes
     /// after the failures of that peer's operations. Messages that had arrived whole can still be received.

@@ -9,7 +9,7 @@ use crate::protection::{Opened, Protection};
 use crate::{Error, ErrorKind, Result, joining};
 use std::net::SocketAddr;
 use uet_core::link::Address;
-use uet_core::wire::ReturnCode;
+use uet_core::wire::{Headers, Pds, ReturnCode, Ses};
 use uet_core::{Arrival, Endpoint, Nanos, OpError, PeerId, Transmit};
 use uet_tss::{Domain, Rejection};
 
@@ -36,6 +36,9 @@ pub(crate) struct Datapath {
     pub memory: MemoryTable,
     pub peers: AddressTable,
     pub accepts_peers: bool,
+    pub accepts_foreign_peers: bool,
+    /// The foreign peers that the latest batch has brought.
+    pub accepted: Vec<PeerId>,
     burst: Vec<Transmit>,
 }
 
@@ -60,6 +63,8 @@ impl Datapath {
                 options.dscp,
             ),
             accepts_peers: options.accepts_peers,
+            accepts_foreign_peers: options.accepts_foreign_peers,
+            accepted: Vec::new(),
             burst: Vec::new(),
         })
     }
@@ -94,6 +99,19 @@ impl Datapath {
                 probes.push(ReceivedProbe { probe, source: flow.source, len: datagram.len(), is_intact });
                 true
             };
+            if self.accepts_foreign_peers
+                && peers.identify(flow.source).is_none()
+                && let Opened::Whole(packet, _) =
+                    protection.open(&mut None, &wrapping, datagram, 0, trim.is_some())
+                && may_be_first(packet)
+                && let address = Address::new((flow.source.ip(), flow.destination.port()).into(), 0, 0)
+                && let Ok(id) = peers
+                    .check_reachable(&address)
+                    .and_then(|()| peers.insert(None, address, PeerState::Added))
+            {
+                core.set_foreign(id);
+                self.accepted.push(id);
+            }
             let Some((id, entropy, peer)) = peers.identify(flow.source) else {
                 let is_probe = hears_strangers
                     && may_be_probe(datagram)
@@ -218,12 +236,26 @@ impl Datapath {
             _ => ErrorKind::Peer,
         };
         let code = if let OpError::Refused(_, code) = error { Some(code) } else { None };
+        let is_foreign = self.peers.get(peer).is_some_and(|peer| peer.address.is_foreign());
+        if is_foreign && matches!(error, OpError::PeerSilent(_) | OpError::Undeliverable(_)) {
+            let advice = "a foreign peer must also agree with UET_PORT, UET_PAYLOAD and UET_PROTECT";
+            return self.error_about(peer, kind, format_args!("{error}; {advice}"));
+        }
         self.error_about(peer, kind, error).with_code(code)
     }
 
     pub fn error_about(&self, peer: PeerId, kind: ErrorKind, what: impl std::fmt::Display) -> Error {
         let (them, us) = (self.peers.describe(peer), self.port.address);
         self.peers.error(peer, kind, format!("{them}, seen from {us}: {what}{}", self.hint()))
+    }
+}
+
+/// Whether it is a request that needs no earlier packet.
+fn may_be_first(packet: &[u8]) -> bool {
+    let Ok((Headers { pds, ses: Ses::Request(_), .. }, _)) = Headers::parse(packet) else { return false };
+    match pds {
+        Pds::Request(request) => request.ids.syn,
+        pds => matches!(pds, Pds::Rudi(_) | Pds::Uud),
     }
 }
 

@@ -320,6 +320,9 @@ impl Driver {
         let batch = self.path.receive(now, &mut self.probes);
         self.undrained_batches =
             if batch.more { (self.undrained_batches + 1) % MAX_BATCHES_WITHOUT_TIMERS } else { 0 };
+        while let Some(peer) = self.path.accepted.pop() {
+            self.queue.completions.push_back(Completion::new(0, CompletionKind::PeerJoined, Some(peer)));
+        }
         self.queue.collect(&mut self.path);
         if !self.probes.is_empty() {
             let mut probes = std::mem::take(&mut self.probes);
@@ -384,7 +387,7 @@ impl Driver {
     /// Starts an orderly end. Nothing more can be posted, connecting stops, and sends that are under way go on.
     /// Keep making progress until [`Driver::is_closed`], or for as long as the peers are worth waiting for.
     pub fn close(&mut self, now: Nanos) {
-        (self.is_closing, self.path.accepts_peers) = (true, false);
+        (self.is_closing, self.path.accepts_peers, self.path.accepts_foreign_peers) = (true, false, false);
         let connections: Vec<_> = self.unfinished().filter(|it| it.kind == CompletionKind::Connect).collect();
         for connection in connections {
             self.fail_attempt(connection.id, closed());

@@ -40,6 +40,9 @@ pub struct Options {
     pub has_crc: bool,
     /// Let unknown endpoints [connect](crate::Operation::connect).
     pub accepts_peers: bool,
+    /// Take any unknown host that sends a request for a [foreign](uet_core::link::Address::foreign) peer, which
+    /// listens on the same port as this end. Nothing proves that the request came from that host.
+    pub accepts_foreign_peers: bool,
     /// Peers' ids are their ranks in a job, and errors call them so.
     pub peers_are_ranks: bool,
 }
@@ -72,6 +75,7 @@ impl Options {
             domain: None,
             has_crc: true,
             accepts_peers: false,
+            accepts_foreign_peers: false,
             peers_are_ranks: false,
         }
     }

@@ -74,6 +74,7 @@ pub(crate) fn read_into_reply(
 impl Regions {
     /// Returns the key.
     pub fn add(&mut self, span: Span, access: Access, secret: u64) -> u64 {
+        let secret = access.secret.unwrap_or(secret);
         let key_from = |step| {
             (secret.wrapping_add(step) % (1 << SECRET_BITS)) | if access.idempotent { IDEMPOTENT } else { 0 }
         };
