@@ -11,7 +11,7 @@ use std::net::SocketAddr;
 use uet_core::link::Address;
 use uet_core::wire::{Headers, Pds, ReturnCode, Ses};
 use uet_core::{Arrival, Endpoint, Nanos, OpError, PeerId, Transmit};
-use uet_tss::{Domain, Rejection};
+use uet_tss::Rejection;
 
 /// A datagram for the control plane.
 pub(crate) struct ReceivedProbe {
@@ -114,7 +114,7 @@ impl Datapath {
             }
             let Some((id, entropy, peer)) = peers.identify(flow.source) else {
                 let is_probe = hears_strangers
-                    && may_be_probe(datagram)
+                    && protection.may_be_probe(datagram)
                     && match protection.open(&mut None, &wrapping, datagram, 0, trim.is_some()) {
                         Opened::Whole(packet, _) => take_probe(packet, true),
                         Opened::Damaged => take_probe(datagram, false),
@@ -146,7 +146,7 @@ impl Datapath {
                     _ = take_probe(datagram, true)
                 }
                 Opened::Rejected(Rejection::Replayed) => core.count_rejected(true),
-                Opened::Rejected(_) => match Domain::peek(datagram) {
+                Opened::Rejected(_) => match protection.peek(datagram) {
                     Some(clear) if trim.is_some() => {
                         arrival.trim = trim;
                         core.handle_packet(now, arrival, &clear, &mut memory.for_core());
@@ -257,9 +257,4 @@ fn may_be_first(packet: &[u8]) -> bool {
         Pds::Request(request) => request.ids.syn,
         pds => matches!(pds, Pds::Rudi(_) | Pds::Uud),
     }
-}
-
-/// Spares the work of checking, or of deriving a key for, a stranger's other datagrams.
-fn may_be_probe(datagram: &[u8]) -> bool {
-    Probe::is_possible(datagram) || Domain::peek(datagram).is_some_and(|clear| Probe::is_possible(&clear))
 }

@@ -1,6 +1,7 @@
 //! What surrounds a packet on the link: a CRC, nothing, or with a key TSS.
 
 use crate::memory::MemoryTable;
+use crate::probe::Probe;
 use uet_core::Span;
 use uet_core::wire::trailer::{self, Encapsulation};
 use uet_tss::{Domain, Rejection, Source};
@@ -43,12 +44,28 @@ impl Protection {
         matches!(self, Self::Tss { .. })
     }
 
+    /// The PDS header of an encrypted packet, if the domain leaves that clear.
+    pub fn peek(&self, datagram: &[u8]) -> Option<[u8; 16]> {
+        match self {
+            Self::Tss { domain, .. } if domain.can_peek() => Domain::peek(datagram),
+            _ => None,
+        }
+    }
+
+    /// Spares the work of checking, or of deriving a key for, a stranger's other datagrams.
+    pub fn may_be_probe(&self, datagram: &[u8]) -> bool {
+        match self {
+            Self::Tss { domain, .. } if !domain.can_peek() => true,
+            _ => Probe::is_possible(self.peek(datagram).as_ref().map_or(datagram, |clear| clear)),
+        }
+    }
+
     /// The length of the datagram for a packet with these parts.
     pub fn datagram_len(&self, header: usize, payload: usize) -> usize {
         match self {
             Self::Crc => header + payload + trailer::LEN,
             Self::None => header + payload,
-            Self::Tss { .. } => header + payload + uet_tss::OVERHEAD,
+            Self::Tss { domain, .. } => header + payload + domain.overhead(),
             Self::HeadersOnly => header + trailer::LEN,
         }
     }

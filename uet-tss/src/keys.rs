@@ -2,9 +2,11 @@
 
 use cmac::{Cmac, Mac};
 use ring::aead::{AES_256_GCM, LessSafeKey, Nonce, UnboundKey};
+use std::io::{self, Read};
 use zeroize::Zeroizing;
 
 pub(crate) const CLUSTER: &[u8; 2] = b"U1";
+const MAX_FILE_LEN: usize = 4096;
 /// A key and an IV mask.
 const OUTPUT_BITS: u16 = (32 + 12) * 8;
 
@@ -16,6 +18,27 @@ impl DomainKey {
     /// From a key manager.
     pub fn new(bytes: [u8; 32]) -> Self {
         Self(bytes.into())
+    }
+
+    /// From a key manager's file: 32 bytes, or 64 hexadecimal digits.
+    pub fn read(source: impl Read) -> io::Result<Self> {
+        let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_FILE_LEN));
+        source.take(MAX_FILE_LEN as u64).read_to_end(&mut bytes)?;
+        let mut key = Self::new([0; 32]);
+        // Random bytes are never all digits, but half of a key in digits is that long too.
+        if bytes.len() == 32 && !bytes.trim_ascii().iter().all(u8::is_ascii_hexdigit) {
+            key.0.copy_from_slice(&bytes);
+            return Ok(key);
+        }
+        bytes.retain(|byte| !byte.is_ascii_whitespace());
+        let digits = bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes);
+        match hex::decode_to_slice(digits.strip_prefix(b"0x").unwrap_or(digits), &mut *key.0) {
+            Ok(()) => Ok(key),
+            Err(_) => Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "a direct key must be 32 bytes, or 64 hexadecimal digits in ASCII",
+            )),
+        }
     }
 
     pub(crate) fn derive(&self, label: &[u8; 2], context: &[u8]) -> Zeroizing<[u8; 48]> {
@@ -44,8 +67,14 @@ impl PacketKey {
             CLUSTER,
             &[&epoch.to_be_bytes()[..], &rekey.to_be_bytes(), &source.to_be_bytes()].concat(),
         );
-        let key = UnboundKey::new(&AES_256_GCM, &output[..32]).expect("that is its length");
-        Self { cipher: LessSafeKey::new(key), iv_mask: std::array::from_fn(|index| output[32 + index]) }
+        Self::new(&output[..32], std::array::from_fn(|index| output[32 + index]))
+    }
+
+    pub fn new(key: &[u8], iv_mask: [u8; 12]) -> Self {
+        Self {
+            cipher: LessSafeKey::new(UnboundKey::new(&AES_256_GCM, key).expect("that is its length")),
+            iv_mask,
+        }
     }
 
     pub fn nonce(&self, source: u32, tsc: u64) -> Nonce {
@@ -63,6 +92,19 @@ pub(crate) mod tests {
         DomainKey::new(
             hex("34448a064292601b11a0978f56a2d34cf3fc35ede1a6bc04f8db3e5243a2b0ca").try_into().unwrap(),
         )
+    }
+
+    #[test]
+    fn a_direct_key_is_the_same_however_it_was_saved() {
+        let key = of_the_vectors();
+        let digits = hex::encode(*key.0);
+        let spaced = format!("\u{FEFF}0x{} {}\r\n", digits[..8].to_uppercase(), &digits[8..]);
+        for file in [&key.0[..], digits.as_bytes(), spaced.as_bytes()] {
+            assert!(DomainKey::read(file).unwrap().0 == key.0);
+        }
+        for file in [&key.0[1..], &digits.as_bytes()[..32], &digits.as_bytes()[2..], &[]] {
+            assert!(DomainKey::read(file).is_err());
+        }
     }
 
     /// The values are those of the consortium's reference provider.

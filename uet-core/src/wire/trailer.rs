@@ -29,6 +29,14 @@ pub enum Encapsulation {
 }
 
 impl Encapsulation {
+    /// The sender's address.
+    pub fn source(&self) -> IpAddr {
+        match *self {
+            Self::Udp { source, .. } => source.ip(),
+            Self::Native { source, .. } => source,
+        }
+    }
+
     /// The trailer of `body`, which runs from the PDS header to the end of the payload.
     pub fn trailer(&self, body: &[u8]) -> [u8; LEN] {
         uet_crc::append(self.crc(body.len()), body).to_be_bytes()
