@@ -1,6 +1,7 @@
 //! The link between a driver and the virtual network. Once its queues have grown, it allocates nothing.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use uet_core::link::{Address, Flow, Link, LinkCapabilities, WaitObject};
@@ -127,9 +128,13 @@ impl Link for VirtualLink {
         self.capabilities
     }
 
+    fn can_send_from(&mut self, source: SocketAddr) -> bool {
+        self.address.planes().contains(&source.ip())
+    }
+
     fn send(&mut self, flow: &Flow, len: usize, fill: &mut dyn FnMut(&mut [u8])) {
         assert!(len <= self.max_datagram, "a datagram of {len} bytes is too long for the link");
-        assert!(self.address.entropy_of(flow.source).is_some(), "the link has no port {}", flow.source);
+        assert!(self.can_send_from(flow.source), "the link has no address {}", flow.source);
         fill(self.queues.lock().outgoing.push(*flow, len));
     }
 

@@ -261,9 +261,12 @@ impl<N: Node> Network<N> {
                 at: self.now,
                 from,
                 to: self.listeners.get(&flow.destination).copied().unwrap_or(Packet::NOBODY),
-                entropy: address.entropy_of(flow.source).expect("the link has checked the source"),
+                entropy: address.entropy_of(flow.source).unwrap_or(flow.source.port()),
                 flow,
-                headers: parse_headers(bytes).expect("a driver sends only what parses"),
+                // A fabric may have no trailer.
+                headers: parse_headers(bytes)
+                    .or_else(|| Some(Headers::parse(bytes).ok()?.0))
+                    .expect("a driver sends only what parses"),
                 bytes: bytes.to_vec(),
             });
         });

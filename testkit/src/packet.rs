@@ -18,7 +18,7 @@ pub struct Packet {
     pub from: usize,
     /// The host that was listening at its destination, or [`Packet::NOBODY`].
     pub to: usize,
-    /// The index of its source port.
+    /// The index of its source port, or the port itself if that is outside its sender's block.
     pub entropy: u16,
     /// Its addresses and traffic class byte.
     pub flow: Flow,
