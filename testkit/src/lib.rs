@@ -1,6 +1,7 @@
 //! Real drivers on a virtual clock, joined by a network that misbehaves on request.
 //!
 //! A [`Network`] gives each host a [`VirtualLink`], and runs any [`Node`] on it. The usual node is a [`Host`].
+//! [`strict`] has a second implementation of the protocol, for a driver to meet as a foreign peer.
 
 #![forbid(unsafe_code)]
 
@@ -13,6 +14,7 @@ mod operations;
 mod packet;
 mod probe;
 mod rng;
+pub mod strict;
 
 pub use faults::{Fate, FaultCounts, Faults};
 pub use host::Host;
