@@ -324,6 +324,9 @@ fn remedy(code: ReturnCode) -> &'static str {
         ReturnCode::PERM_VIOLATION | ReturnCode::OP_VIOLATION => {
             "its access does not allow this job, operation or mode"
         }
+        ReturnCode::BAD_GENERATION | ReturnCode::DISABLED_GEN => {
+            "its index has changed, and part of an atomic may have been applied: use ROD, or atomics of one packet"
+        }
         ReturnCode::BAD_ADDR => "check the offset and the length against the region's",
         ReturnCode::AMO_UNALIGNED => "the offset must be a multiple of the element's size",
         ReturnCode::AMO_UNSUPPORTED_OP

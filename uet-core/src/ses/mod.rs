@@ -1,6 +1,7 @@
 //! Semantics: cutting messages into packets, matching them to receives, and placing their bytes.
 
 mod atomic;
+mod attempt;
 mod backlog;
 mod deferred;
 mod immediates;

@@ -3,13 +3,14 @@
 //! Every send is deferrable, so the receiver decides whether an unexpected message is stashed or
 //! stays here until its receive is posted. No budget has to be agreed, and none can be overrun.
 
+use super::attempt::{Attempt, Followup};
 use super::deferred::Deferred;
 use super::outgoing::{BuiltPacket, Owner, Stop};
 use super::retries::Retries;
-use super::{Backlog, Events, Fragment, Outgoing, Restart, atomic};
+use super::{Backlog, Events, Fragment, Outgoing, Restart};
 use crate::profile::Sizes;
-use crate::wire::{ResponseFormat, ResponseOpcode, ReturnCode, SesResponse};
-use crate::{Config, Memory, Nanos, OpError, OpId, Placement, RegionId, push_sparingly};
+use crate::wire::SesResponse;
+use crate::{Config, Memory, Nanos, OpError, OpId, RegionId, push_sparingly};
 use std::collections::VecDeque;
 
 /// Half of the ids, so that none is used twice at once.
@@ -17,34 +18,10 @@ const MAX_STARTED: usize = 1 << 15;
 /// Reads ask for no more packets than this at once, since the target must remember each.
 const MAX_READ_AHEAD: u64 = 1024;
 
-/// A message that has been given an id.
-struct Started {
-    message: Outgoing,
-    /// Where its next packet starts, until the last has been cut.
-    next_offset: Option<u32>,
-    unanswered: u32,
-    /// The target has answered one of its packets.
-    is_known: bool,
-    /// The bytes that a read has asked for and not got.
-    missing: u32,
-    /// The target's request for the next attempt, if that has come before the end of this one.
-    restart: Option<Restart>,
-}
-
-impl Started {
-    fn new(message: Outgoing) -> Self {
-        Self { message, next_offset: Some(0), unanswered: 0, is_known: false, missing: 0, restart: None }
-    }
-
-    fn is_done(&self) -> bool {
-        self.unanswered == 0 && self.next_offset.is_none() && self.missing == 0
-    }
-}
-
 pub(crate) struct Outbox {
     queued: Backlog,
     /// In the order of their ids, which count up from `first_id` and tell the target the send order.
-    started: VecDeque<Started>,
+    started: VecDeque<Attempt>,
     first_id: u16,
     /// Made on first use. Its restarts go before `queued`, since their receives are waiting.
     deferred: Option<Box<Deferred>>,
@@ -190,7 +167,7 @@ impl Outbox {
             if message.is_foreign {
                 self.skip_id_zero();
             }
-            push_sparingly(&mut self.started, Started::new(message));
+            push_sparingly(&mut self.started, Attempt::new(message));
         }
         let message_id = self.first_id.wrapping_add(self.started.len() as u16).wrapping_sub(1);
         let started = self.started.back_mut()?;
@@ -212,9 +189,9 @@ impl Outbox {
         match self.started.back() {
             None => self.first_id = 1,
             Some(last) => {
-                let mut unused = last.message;
-                unused.owner = Owner::Gone;
-                self.started.push_back(Started { next_offset: None, ..Started::new(unused) });
+                let mut unused = Attempt::new(last.message);
+                (unused.message.owner, unused.next_offset) = (Owner::Gone, None);
+                self.started.push_back(unused);
             }
         }
     }
@@ -237,69 +214,24 @@ impl Outbox {
         events: &mut Events,
     ) {
         let index = self.index(fragment.message_id);
-        self.started[index].unanswered -= 1;
-        self.started[index].is_known = true;
-        let Started { message, restart, .. } = &mut self.started[index];
-        let peer = message.envelope.peer;
-        let has_verdict = |it: &(&SesResponse, &[u8])| it.0.opcode != ResponseOpcode::DEFAULT_RESPONSE;
-        let mut refuse =
-            |message: &mut Outgoing, code| message.end(Err(OpError::Refused(peer, code)), events);
-        match response.filter(has_verdict) {
-            // A target may answer the rest of such an attempt as it likes.
-            _ if message.stop == Some(Stop::Refused) => {}
-            _ if message.stop.is_some() && (fragment.len == 0 || restart.is_some()) => {}
-            Some((header, _))
-                if matches!(message.owner, Owner::Restart) && header.return_code != ReturnCode::OK =>
-            {
-                message.end(Err(OpError::Abandoned(peer)), events)
-            }
-            Some((header, _)) if Retries::is_worthwhile(header, message) && message.can_retry(fragment) => {
-                let sizes = self.queued.sizes();
-                self.retries.get_or_insert_with(|| Box::new(Retries::new(sizes))).on_refusal(header, message);
-                message.stop = Some(Stop::Refused);
-            }
-            Some((header, _)) if header.return_code != ReturnCode::OK => refuse(message, header.return_code),
-            Some((_, data)) if message.fetches() == Some(data.len()) => {
-                message.value = atomic::from_big_endian(data)
-            }
-            _ if message.fetches().is_some() => refuse(message, ReturnCode::AMO_UNSUPPORTED_SIZE),
-            Some((header, data)) if header.format == ResponseFormat::Data => {
-                return self.land(index, header, data, memory, events);
-            }
-            Some((header, _)) if message.is_deferrable() && defers(header, message.len) => {
-                match message.owner {
-                    // A foreign target may check or keep the rest of this attempt, so that needs its bytes.
-                    Owner::Caller(..) if message.is_foreign => {
-                        message.stop = Some(Stop::Deferred { kept: header.modified_length })
-                    }
-                    Owner::Caller(..) => self.deferred.get_or_insert_default().hold(*message),
-                    // It was cancelled while this response was on its way.
-                    Owner::Gone => {
-                        self.deferred.get_or_insert_default().cancellations.extend(message.cancellation())
-                    }
-                    _ => {}
-                }
-                if message.op().is_some() && !message.is_foreign {
-                    message.owner = Owner::Deferred;
-                }
-            }
-            Some((header, _)) if header.modified_length < message.len => {
-                refuse(message, ReturnCode::TOO_LONG)
-            }
-            _ => {}
+        match self.started[index].on_response(fragment, response, events) {
+            Followup::None => {}
+            Followup::Data(header, data) => self.place(index, header, data, memory, events),
+            Followup::Retry(header) => self.note_refusal(index, header),
+            Followup::Deferred => self.defer(index),
         }
         self.settle(index, events);
     }
 
-    /// Takes a further response to a packet that has had one. An error still fails its message, if that has not ended.
+    /// Takes a further response to a packet that has had one. An error still counts, if the message has not ended.
     pub fn on_second_response(&mut self, header: &SesResponse, events: &mut Events) {
         let index = self.index(header.message_id);
-        if let Some(code) = header.error()
-            && let Some(Started { message, .. }) = self.started.get_mut(index)
-            && message.op().is_some()
-            && message.stop.is_none()
-        {
-            message.end(Err(OpError::Refused(message.envelope.peer, code)), events);
+        let is_open = |it: &&mut Attempt| it.message.op().is_some() && it.message.stop.is_none();
+        let Some(attempt) = self.started.get_mut(index).filter(is_open) else { return };
+        if header.error().is_some() {
+            if let Followup::Retry(header) = attempt.on_error(header, events) {
+                self.note_refusal(index, header);
+            }
             self.settle(index, events);
         }
     }
@@ -314,11 +246,12 @@ impl Outbox {
     ) {
         let index = self.index(header.read_request_message_id);
         if index < self.started.len() {
-            self.land(index, header, data, memory, events);
+            self.place(index, header, data, memory, events);
+            self.settle(index, events);
         }
     }
 
-    fn land(
+    fn place(
         &mut self,
         index: usize,
         header: &SesResponse,
@@ -326,53 +259,47 @@ impl Outbox {
         memory: &mut impl Memory,
         events: &mut Events,
     ) {
-        let payload = u64::from(self.sizes().payload);
-        let Started { message, missing, .. } = &mut self.started[index];
-        if let Some(span) = message.destination() {
-            let (offset, len) = (u64::from(header.message_offset), data.len() as u64);
-            let fits = header.modified_length == message.envelope.len
-                && offset + len <= span.len
-                && len <= u64::from(*missing);
-            match header.return_code {
-                // Its answers would overlap, and the count of bytes would end the read before all had come.
-                ReturnCode::OK if message.is_foreign && offset % payload + len > payload => message
-                    .end(Err(OpError::Refused(message.envelope.peer, ReturnCode::UNSUPPORTED_SIZE)), events),
-                ReturnCode::OK if fits => {
-                    memory.place(span.part(offset, len), Placement::Copy, data);
-                    (*missing, self.reading) = (*missing - len as u32, self.reading - len);
-                }
-                ReturnCode::OK => message.end(Err(OpError::Abandoned(message.envelope.peer)), events),
-                code => message.end(Err(OpError::Refused(message.envelope.peer, code)), events),
+        let payload_size = self.sizes().payload;
+        self.reading -= u64::from(self.started[index].on_data(header, data, payload_size, memory, events));
+    }
+
+    fn note_refusal(&mut self, index: usize, header: &SesResponse) {
+        let sizes = self.sizes();
+        let retries = self.retries.get_or_insert_with(|| Box::new(Retries::new(sizes)));
+        retries.on_refusal(header, &self.started[index].message);
+    }
+
+    fn defer(&mut self, index: usize) {
+        let message = &mut self.started[index].message;
+        match message.owner {
+            Owner::Caller(..) => {
+                self.deferred.get_or_insert_default().hold(*message);
+                message.owner = Owner::Deferred;
+            }
+            // It was cancelled while this response was on its way.
+            Owner::Gone => self.deferred.get_or_insert_default().cancellations.extend(message.cancellation()),
+            _ => {}
+        }
+    }
+
+    /// Ends the attempt if nothing more is to come for it.
+    fn settle(&mut self, index: usize, events: &mut Events) {
+        let attempt = &mut self.started[index];
+        if attempt.message.destination().is_none() {
+            self.reading -= u64::from(std::mem::take(&mut attempt.missing));
+        }
+        if attempt.is_done()
+            && let Some(message) = attempt.finish(events)
+        {
+            match (attempt.restart, message.stop, &mut self.retries) {
+                (Some(request), ..) => self.restart(message, request),
+                (_, Some(Stop::Refused(_)), Some(retries)) => retries.add(message),
+                _ => self.deferred.get_or_insert_default().hold(message),
             }
         }
-        self.settle(index, events);
-    }
-
-    /// Ends the message if nothing more is to come for it.
-    fn settle(&mut self, index: usize, events: &mut Events) {
-        let started = &mut self.started[index];
-        if started.message.destination().is_none() {
-            self.reading -= u64::from(std::mem::take(&mut started.missing));
-        }
-        if started.is_done() && started.message.stop.is_some() && started.message.op().is_some() {
-            self.keep_for_next_attempt(index);
-        } else if started.is_done() {
-            started.message.end(Ok(()), events);
-        }
-        while self.started.front().is_some_and(Started::is_done) {
+        while self.started.front().is_some_and(Attempt::is_done) {
             self.started.pop_front();
             self.first_id = self.first_id.wrapping_add(1);
-        }
-    }
-
-    #[cold]
-    fn keep_for_next_attempt(&mut self, index: usize) {
-        let Started { message, restart, .. } = self.started[index];
-        self.started[index].message.owner = Owner::Gone;
-        match (&mut self.retries, restart) {
-            (_, Some(request)) => self.restart(message, request),
-            (Some(retries), _) if message.stop == Some(Stop::Refused) => retries.add(message),
-            _ => self.deferred.get_or_insert_default().hold(message),
         }
     }
 
@@ -426,7 +353,7 @@ impl Outbox {
         true
     }
 
-    fn find_deferrable(&mut self, token: u32) -> Option<&mut Started> {
+    fn find_deferrable(&mut self, token: u32) -> Option<&mut Attempt> {
         let is_it = |it: &Outgoing| it.serial == token && it.op().is_some() && it.is_deferrable();
         self.started.iter_mut().find(|it| is_it(&it.message))
     }
@@ -522,18 +449,12 @@ impl Outbox {
     }
 }
 
-/// Whether a successful response leaves all or part of a message with its sender. A short length on the expected list
-/// is a truncation instead.
-fn defers(response: &SesResponse, len: u32) -> bool {
-    response.modified_length == 0 || (response.list == 1 && response.modified_length < len)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::memory::tests::NoMemory;
     use crate::ses::Tokens;
-    use crate::wire::{Ses, SesRequest};
+    use crate::wire::{ResponseOpcode, ReturnCode, Ses, SesRequest};
     use crate::{Message, PeerId, Span};
 
     fn outbox_with(len: u32) -> Outbox {

@@ -55,7 +55,7 @@ pub(super) enum Stop {
     /// The target keeps this many bytes, and will ask for the others.
     Deferred { kept: u32 },
     /// The target was not ready.
-    Refused,
+    Refused(ReturnCode),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -219,14 +219,8 @@ impl Outgoing {
         Self { tokens: request.tokens, start, len, stop: None, is_restart: true, is_truncated, ..self }
     }
 
-    /// Whether sending it again, after the target has refused this packet, cannot apply any of it twice.
-    pub(super) fn can_retry(&self, refused: Fragment) -> bool {
-        match (self.owner, self.kind) {
-            (Owner::Caller(..), Kind::Request(Action::Atomic { .. })) => {
-                refused.offset == 0 && (refused.last || self.is_ordered())
-            }
-            (owner, _) => matches!(owner, Owner::Caller(..)),
-        }
+    pub(super) fn is_atomic(&self) -> bool {
+        matches!(self.kind, Kind::Request(Action::Atomic { .. }))
     }
 
     /// What has a generation at its target. Sends, tagged sends and memory have separate indexes.
@@ -358,7 +352,7 @@ impl Outgoing {
 
     /// Whether this is the empty packet after a refusal or a failure. The reference provider knows it by its opcode.
     fn ends_in_error(&self, fragment: Fragment) -> bool {
-        let has_failed = matches!(self.owner, Owner::Gone) || self.stop == Some(Stop::Refused);
+        let has_failed = matches!(self.owner, Owner::Gone) || matches!(self.stop, Some(Stop::Refused(_)));
         self.is_foreign && has_failed && fragment.len == 0 && fragment.offset > 0
     }
 

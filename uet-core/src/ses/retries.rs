@@ -37,15 +37,6 @@ impl Retries {
         }
     }
 
-    /// Whether another attempt may get another response (section 3.4.4.6 of the specification).
-    pub fn is_worthwhile(response: &SesResponse, message: &Outgoing) -> bool {
-        match response.return_code {
-            ReturnCode::NO_MATCH | ReturnCode::DISABLED_GEN => true,
-            ReturnCode::BAD_GENERATION => response.ri_generation != message.generation,
-            _ => false,
-        }
-    }
-
     pub fn on_refusal(&mut self, response: &SesResponse, message: &Outgoing) {
         self.holds_back |= message.is_ordered();
         if response.return_code == ReturnCode::BAD_GENERATION {
