@@ -263,9 +263,14 @@ impl TargetPdc {
         // A hole that opens or closes is what the sender's loss detection is waiting to hear.
         let out_of_sequence = cx.tuning.acks_gaps && trigger.psn != self.window.highest().plus(1);
         self.window.mark(trigger.psn, guaranteed);
+        let was_owed = self.acks.is_owed();
         self.acks.on_progress(asked.then_some(trigger.psn), self.window.complete());
         self.stream.advance(self.window.complete(), memory, cx);
         if guaranteed.is_some() || cx.config.acks_every_packet {
+            // This ACK tells of the progress, and no other packet is left for a second one to answer.
+            if !was_owed {
+                self.acks.take(self.window.cack());
+            }
             return self.answer(trigger, cx);
         }
         self.acks.on_packet(trigger, size, asked || out_of_sequence, &cx.tuning);
@@ -276,7 +281,9 @@ impl TargetPdc {
 
     fn on_probe(&mut self, probe: Trigger, control: &Control, cx: &mut Context) {
         let (first, highest) = (self.window.cack().plus(1), self.window.highest());
-        for index in 0..self.window.held().len().min(REPEATED_RESPONSES) {
+        // A foreign sender would take further ACKs for news of the probe's path, and asks for what it lacks.
+        let repeated = if self.is_foreign { 0 } else { self.window.held().len().min(REPEATED_RESPONSES) };
+        for index in 0..repeated {
             self.answer(Trigger { psn: self.window.held()[index].0, arrived: None, ..probe }, cx);
         }
         let base = first.plus(Psn(control.payload).since(first).clamp(0, PSN_RANGE));
@@ -288,7 +295,7 @@ impl TargetPdc {
         };
         cx.reply(Transmit::control(self.peer, probe.entropy, Pds::Ack(ack), Ses::None));
         // One probe of a round is enough to draw the whole window.
-        if highest.since(base) >= 64 && takes_usual_path(control) {
+        if highest.since(base) >= 64 && takes_usual_path(control) && !self.is_foreign {
             self.acks.trigger.entropy = probe.entropy;
             self.acks.repeat(base.plus(64), highest);
         }
