@@ -88,7 +88,10 @@ impl Stream {
                     Opened::NoRoom => return Outcome::NoRoom,
                     Opened::Done => {}
                     Opened::Refused(refusal) => verdict = Some(refusal),
-                    Opened::Message(key, Body::Direct) => message = Some(key),
+                    Opened::Message(key, Body::Direct) => {
+                        let is_stashed = header.request_length == 0 && cx.matcher.is_unexpected(key);
+                        (message, verdict) = (Some(key), is_stashed.then_some(Verdict::Stashed));
+                    }
                     Opened::Message(key, Body::Buffered(_)) => {
                         cx.counters.stashed += 1;
                         (message, verdict) = (Some(key), Some(Verdict::Stashed));

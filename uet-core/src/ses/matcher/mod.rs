@@ -267,8 +267,8 @@ impl Matcher {
     fn find_buffer(&mut self, segment: &Segment, memory: &mut impl Memory) -> Option<Body> {
         let (len, token) = (segment.header.request_length, segment.restart_token());
         if len == 0 {
-            // There is nothing to keep, and a deferral would look like success.
-            return Some(Body::Direct);
+            // There is nothing to keep, and a deferral would look like success. A foreign sender can be refused.
+            return (!segment.header.dc || !segment.is_foreign()).then_some(Body::Direct);
         }
         // With `dc`, success must wait until the program can see the bytes.
         if !segment.header.dc
@@ -352,6 +352,10 @@ impl Matcher {
         }
         self.unexpected.remove(entry);
         self.messages.all[slot].unexpected = Some(self.unexpected.push(slot, envelope, true));
+    }
+
+    pub fn is_unexpected(&self, key: MessageKey) -> bool {
+        self.messages.slot(key).is_some_and(|slot| self.messages.all[slot].receive.is_none())
     }
 
     pub fn is_incomplete(&self, key: MessageKey) -> bool {
