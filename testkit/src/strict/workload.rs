@@ -189,6 +189,11 @@ impl Workload {
         let require =
             |holds, what: &str| pair.require(holds, format_args!("operation {ticket} {what}: {plan:?}"));
         let (to, is_send) = (1 - plan.from, matches!(work.verb, Verb::Send(_)));
+        if is_too_doubtful_to_retry(pair, started, outcome) {
+            // A strict peer refuses all of a message or none, so the region must be as it was.
+            self.sides[to].expected[work.offset as usize..][..before.len()].copy_from_slice(before);
+            return;
+        }
         let expected = (plan.has_bad_key && !is_send).then_some(Failure::Code(ReturnCode::BAD_MKEY));
         require(outcome.failure == expected, &format!("ended with {:?}", outcome.failure));
         require(pair.read(to, work.offset as usize, after.len()) == *after, "ended before it had landed");
@@ -261,6 +266,17 @@ impl Side {
         let is_exact = pair.read(host, 0, Pair::REGION) == self.expected;
         pair.require(is_exact, format_args!("the region of host {host} is wrong"));
     }
+}
+
+/// Once a refusal has been lost or overtaken, a driver cannot know that no packet of an unordered atomic was applied.
+/// It then reports the peer's code, since another attempt might add twice.
+fn is_too_doubtful_to_retry(pair: &Pair, Started { plan, work, .. }: &Started, outcome: &Outcome) -> bool {
+    let counts = pair.net.fault_counts;
+    matches!(outcome.failure, Some(Failure::Code(ReturnCode::BAD_GENERATION | ReturnCode::DISABLED_GEN)))
+        && matches!((&pair.net[plan.from], work.verb), (Station::Product(_), Verb::Sum))
+        && !plan.is_ordered
+        && work.data.len() > pair.variant.payload_size
+        && counts.lost + counts.delayed + counts.trimmed + counts.corrupted > 0
 }
 
 /// What an operation makes of its place in a region.
