@@ -43,6 +43,7 @@ mod progress;
 mod request;
 mod runtime;
 mod status;
+mod values;
 
 pub use bootstrap::connect_tcp;
 pub use bytes::Bytes;
