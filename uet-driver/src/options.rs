@@ -99,6 +99,24 @@ impl Options {
         Ok(Self { peers_are_ranks: true, ..options })
     }
 
+    /// Gives full packets exactly this payload, to foreign peers too. It must be a multiple of 64 that fits the link.
+    pub fn set_payload(&mut self, link: &dyn Link, payload: u32) -> Result<()> {
+        let overhead = overhead(self.domain.is_some());
+        // A rank's has been derived from the least link of its job.
+        let fits = match self.peers_are_ranks {
+            true => self.protocol.payload_size,
+            false => payload_for(link.max_datagram(), overhead + ATOMIC_HEADER)?,
+        };
+        if payload > fits {
+            return Err(Error::invalid(format!(
+                "a payload of {payload} bytes does not fit the MTU: raise that, or set UET_PAYLOAD to at most {fits}"
+            )));
+        }
+        (self.protocol.payload_size, self.protocol.foreign_payload_size) = (payload, payload);
+        self.protocol.max_burst = burst_for(payload, overhead);
+        Ok(())
+    }
+
     fn derive(
         link: &dyn Link,
         domain: Option<Domain>,
