@@ -4,16 +4,17 @@ use crate::impairment::Impairment;
 use crate::launcher;
 use crate::values::{
     Parsed, TIMES, TIMES_IN_WORDS, check_code_points, code_points, list, listening_address, one_of, owned,
-    seconds, whole,
+    payload, seconds, whole,
 };
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 use uet_core::Congestion;
-use uet_core::link::Dscp;
+use uet_core::link::{Dscp, Link};
 use uet_core::policy::{ControllerFactory, SelectorFactory};
 use uet_dpdk::Settings as DpdkConfig;
 use uet_driver::{Error, Options, Result};
+use uet_tss::Direct;
 
 /// What carries the packets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -112,6 +113,23 @@ pub struct Config {
     pub engines: u16,
     /// `UET_KEY_FILE`: a file of 32 to 4,096 secret bytes, the same on all ends, which turns encryption on.
     pub key_file: Option<PathBuf>,
+    /// `UET_TSS`: an `Endpoint` takes the key file for the domain's key itself, as other implementations do.
+    pub direct: Option<Direct>,
+    /// `UET_EXTENSIONS`: use our extensions with peers that are not [foreign](crate::Address::foreign). Peers must agree.
+    pub extensions: bool,
+    /// `UET_PAYLOAD`: the payload of a full packet. By default it follows from the MTU, and is at most 4,096 bytes
+    /// with a foreign peer.
+    pub payload: Option<u32>,
+    /// `UET_PROTECT`: `crc` or `none`, for what ends a packet that is not encrypted. Peers must agree.
+    pub has_crc: bool,
+    /// `UET_INITIATOR`: what an `Endpoint` calls itself in its messages. By default its `rank`, or 0.
+    pub initiator: Option<u32>,
+    /// `UET_PSN_RANGE`: how many packets a foreign peer is taken to keep track of, until it says.
+    pub psn_range: u16,
+    /// `UET_ACK_EVERY_PACKET`: never let one ACK stand for several packets.
+    pub acks_every_packet: bool,
+    /// `UET_ACCEPT_FOREIGN`: an `Endpoint` takes any unknown host that sends it a request for a foreign peer.
+    pub accept_foreign_peers: bool,
     /// The job that an [`Endpoint`](crate::Endpoint) is in, below 2^24. A group makes up its own.
     pub job_id: u32,
     /// The process that an `Endpoint` is in that job, below 4,096.
@@ -158,6 +176,14 @@ impl Default for Config {
             dpdk: DpdkConfig::default(),
             engines: 1,
             key_file: None,
+            direct: None,
+            extensions: true,
+            payload: None,
+            has_crc: true,
+            initiator: None,
+            psn_range: uet_core::Config::default().psn_range,
+            acks_every_packet: false,
+            accept_foreign_peers: false,
             job_id: 1,
             process: 0,
             accept_peers: false,
@@ -264,6 +290,20 @@ impl Config {
             one_of(text, [("udp", false), ("ip", true)]).map(|it| dpdk.native = it)
         })?;
         read("UET_KEY_FILE", &mut |text| owned(text).map(|it| config.key_file = Some(it.into())))?;
+        read("UET_TSS", &mut |text| text.parse().map(|it| config.direct = Some(it)))?;
+        read("UET_EXTENSIONS", &mut |text| whole(text, 0..=1).map(|it| config.extensions = it == 1))?;
+        read("UET_PAYLOAD", &mut |text| payload(text).map(|it| config.payload = Some(it)))?;
+        read("UET_PROTECT", &mut |text| {
+            one_of(text, [("crc", true), ("none", false)]).map(|it| config.has_crc = it)
+        })?;
+        read("UET_INITIATOR", &mut |text| whole(text, 0..=u32::MAX).map(|it| config.initiator = Some(it)))?;
+        read("UET_PSN_RANGE", &mut |text| whole(text, 1..=4096).map(|it| config.psn_range = it))?;
+        read("UET_ACK_EVERY_PACKET", &mut |text| {
+            whole(text, 0..=1).map(|it| config.acks_every_packet = it == 1)
+        })?;
+        read("UET_ACCEPT_FOREIGN", &mut |text| {
+            whole(text, 0..=1).map(|it| config.accept_foreign_peers = it == 1)
+        })?;
         read("UET_ACCEPT_PEERS", &mut |text| whole(text, 0..=1).map(|it| config.accept_peers = it == 1))?;
         read("UET_PROGRESS_THREAD", &mut |text| {
             whole(text, 0..=1).map(|it| config.progress_thread = it == 1)
@@ -302,13 +342,16 @@ impl Config {
     }
 
     /// Gives a driver the settings that endpoints and ranks have in common.
-    pub(crate) fn apply(&self, options: &mut Options) {
-        options.dscp = self.dscp;
-        options.protocol.initiator = self.rank.unwrap_or(0);
+    pub(crate) fn apply(&self, link: &dyn Link, options: &mut Options) -> Result<()> {
+        (options.dscp, options.has_crc) = (self.dscp, self.has_crc);
+        options.protocol.extensions = self.extensions;
+        options.protocol.psn_range = self.psn_range;
+        options.protocol.acks_every_packet = self.acks_every_packet;
         options.protocol.congestion = self.congestion;
         options.protocol.peer_timeout = self.peer_timeout.as_nanos() as u64;
         options.protocol.controller = self.controller.clone();
         options.protocol.selector = self.selector.clone();
+        self.payload.map_or(Ok(()), |payload| options.set_payload(link, payload))
     }
 
     /// Checks what may have been assigned rather than parsed.
@@ -323,6 +366,9 @@ impl Config {
         }
         whole(&self.engines.to_string(), ENGINES)
             .map_err(|remedy| Error::invalid(format!("engines: {remedy}")))?;
+        if let Some(bytes) = self.payload {
+            payload(&bytes.to_string()).map_err(|remedy| Error::invalid(format!("payload: {remedy}")))?;
+        }
         check_code_points(self.dscp).map_err(|remedy| Error::invalid(format!("dscp: {remedy}")))
     }
 }
@@ -374,6 +420,9 @@ mod tests {
             ("UET_IMPAIR", "lose=1%", "loss, trim"),
             ("UET_METRICS", "on", "as in 0.0.0.0:9400"),
             ("UET_IP_VERSION", "5", "use 4 or 6"),
+            ("UET_PAYLOAD", "1500", "a multiple of 64"),
+            ("UET_PROTECT", "tss", "use crc or none"),
+            ("UET_TSS", "direct,ssi=1", "add an epoch"),
             ("UET_ENGINES", "17", "from 1 to 16"),
         ];
         for (name, value, remedy) in cases {

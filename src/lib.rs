@@ -74,3 +74,4 @@ pub use uet_driver::{
     Buffer, Completion, CompletionKind, Error, ErrorKind, MAX_PIECES, Operation, OperationId, PathReport,
     ProbePlan, Result, UserBuffer,
 };
+pub use uet_tss::Direct;

@@ -30,6 +30,11 @@ pub(crate) fn whole<T: std::str::FromStr + PartialOrd + std::fmt::Display>(
     value.ok_or_else(|| format!("use a whole number from {} to {}", range.start(), range.end()))
 }
 
+pub(crate) fn payload(text: &str) -> Parsed<u32> {
+    let bytes = whole(text, 64..=8192).ok().filter(|bytes: &u32| bytes.is_multiple_of(64));
+    bytes.ok_or("use a multiple of 64 up to 8192; the standard sizes are 1024, 2048, 4096 and 8192".into())
+}
+
 pub(crate) fn seconds(text: &str) -> Parsed<Duration> {
     text.parse()
         .ok()

@@ -74,6 +74,10 @@ class Endpoint:
         """Makes a peer known, without sending anything. The peer must add this endpoint too."""
         return self._peer(self._endpoint.add_peer(bytes(memoryview(address))))
 
+    def add_foreign_peer(self, ip: str) -> Peer:
+        """Makes another implementation of UET known. It answers to port 4793, so set `UET_PORT` to that."""
+        return self._peer(self._endpoint.add_foreign_peer(ip))
+
     def connect(self, address: bytes, *, timeout: float | None = None) -> Peer:
         """Becomes a peer of an endpoint that has `UET_ACCEPT_PEERS`. Each end hears when the other leaves."""
         return self._connect(address, timeout, True).result()

@@ -61,6 +61,9 @@ impl LocalRank {
                 format!("UET_ENGINES={}", config.engines),
                 format!("UET_DPDK_ENCAP={}", if link.nature().native { "ip" } else { "udp" }),
                 format!("UET_KEY_FILE {}", if secret.is_some() { "set" } else { "unset" }),
+                format!("UET_EXTENSIONS={}", u8::from(config.extensions)),
+                format!("UET_PROTECT={}", if config.has_crc { "crc" } else { "none" }),
+                config.payload.map_or("UET_PAYLOAD unset".into(), |bytes| format!("UET_PAYLOAD={bytes}")),
             ],
             nonce: RandomState::new().hash_one(link.address()),
             salt: secret.as_ref().map(|_| key::random()).transpose()?,
@@ -241,13 +244,18 @@ impl Membership {
     pub fn into_driver(mut self, config: &Config) -> Result<(Driver, Vec<Option<Address>>)> {
         self.link.close_on_fork();
         let mut options = Options::for_group(&*self.link, self.domain, self.limits)?;
-        config.apply(&mut options);
+        config.apply(&*self.link, &mut options)?;
         (options.protocol.job_id, options.protocol.initiator) = (self.job_id, self.rank);
         Ok((Driver::new(self.link, options)?, self.addresses))
     }
 }
 
 pub(super) fn read_secret(config: &Config) -> Result<Option<Secret>> {
+    if config.direct.is_some() {
+        return Err(Error::invalid(
+            "UET_TSS is for endpoints, since a group makes keys of its own: unset it",
+        ));
+    }
     config.key_file.as_deref().map(key::read).transpose()
 }
 

@@ -26,7 +26,6 @@ use uet_collective::Element;
 use uet_core::link::{Address, Link};
 use uet_core::{Access, AtomicOp, Counters, Envelope, Matching, PeerId, Remote, Target};
 use uet_driver::{Completion, Driver, Error, ErrorKind, Operation, OperationId, Options, Result, UserBuffer};
-use uet_tss::{Domain, Identity};
 
 /// Sends and receives messages of under 4 GiB, and reads and writes its peers' memory. Any thread may use it.
 /// Dropping it waits, usually for a round trip, until its peers need nothing more from it.
@@ -88,16 +87,10 @@ impl Endpoint {
 
     fn start(mut link: Box<dyn Link>, config: &Config) -> Result<Self> {
         link.close_on_fork();
-        // Endpoints agree on no fresh key, so a random identity sets each one's packet keys apart.
-        let domain = match &config.key_file {
-            Some(path) => Some(Domain::new(
-                key::read(path)?.domain_key(b"endpoints"),
-                Identity::from_random(key::random()?),
-            )),
-            None => None,
-        };
-        let mut options = Options::for_endpoint(&*link, domain)?;
-        config.apply(&mut options);
+        let mut options = Options::for_endpoint(&*link, key::endpoint_domain(config, link.address())?)?;
+        config.apply(&*link, &mut options)?;
+        options.accepts_foreign_peers = config.accept_foreign_peers;
+        options.protocol.initiator = config.initiator.or(config.rank).unwrap_or(0);
         (options.protocol.job_id, options.protocol.process) = (config.job_id, config.process);
         let mut driver = Driver::new(link, options)?;
         driver.memory_mut().set_reducer(uet_collective::place);

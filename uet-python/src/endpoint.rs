@@ -67,6 +67,11 @@ impl Endpoint {
         Ok(Self { open: Mutex::new(Some(open)), process: std::process::id(), identity, address, timeout })
     }
 
+    fn add_foreign_peer(&self, py: Python, ip: &str) -> PyResult<u32> {
+        let ip = ip.parse().map_err(|_| crate::errors::invalid(format!("{ip:?} is not an IP address")))?;
+        Ok(self.call(py, |endpoint| endpoint.add_peer(uet::Address::foreign(ip)))?.0)
+    }
+
     fn add_peer(&self, py: Python, address: &[u8]) -> PyResult<u32> {
         let address = parse_address(address)?;
         Ok(self.call(py, |endpoint| endpoint.add_peer(address))?.0)
