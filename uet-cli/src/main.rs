@@ -3,8 +3,10 @@
 mod bench;
 mod decode;
 mod doctor;
+mod foreign;
 mod launch;
 mod page;
+mod serve;
 mod sim;
 mod top;
 mod units;
@@ -30,6 +32,8 @@ struct Cli {
 enum Command {
     /// Time and verify a collective, with the flags and table of nccl-tests.
     Bench(Box<bench::Args>),
+    /// Answer another implementation's sends, writes, reads and atomics, or those of `uet bench --peer`.
+    Serve(serve::Args),
     /// Simulate a fabric of hosts that run the real protocol, or compare it with RoCEv2 and InfiniBand.
     Sim(Box<sim::Args>),
     /// Check this host, and the network between ranks.
@@ -71,6 +75,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(io::stderr).init();
     match command {
         Command::Bench(args) => bench::run(&args),
+        Command::Serve(args) => serve::run(&args),
         Command::Sim(args) => sim::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Top(args) => top::run(&args),

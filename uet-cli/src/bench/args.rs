@@ -1,13 +1,16 @@
 //! The flags of nccl-tests, and our own.
 
 use super::exercise::Benchmark;
+use crate::foreign::{self, BackendName};
 use crate::units::{seconds, size};
 use crate::usage;
 use anyhow::Result;
 use clap::{ValueEnum, value_parser};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use uet::ReduceOp;
 
+const PEER_HEADING: &str = "Against a responder";
 const MAX_SIZES: usize = 100_000;
 /// What nccl-tests takes for a bound that is not given.
 const NCCL_BOUND: u64 = 32 << 20;
@@ -49,12 +52,6 @@ impl Op {
     }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Backend {
-    Udp,
-    Dpdk,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Mode {
     Rud,
@@ -67,7 +64,7 @@ pub enum Mode {
 #[command(
     args_override_self = true,
     after_help = "Sizes are bytes; K, M and G are powers of 1024. With no size given, it sweeps from 8 to 64M.\n\
-                        Without --local, a launcher or RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe the group."
+                        Without --local or --peer, a launcher or RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe the group."
 )]
 pub struct Args {
     /// What to time
@@ -122,7 +119,7 @@ pub struct Args {
     pub average: u8,
     /// Repeat the whole sweep; 0 is for ever
     #[arg(short = 'N', long = "run_cycles", default_value_t = 1)]
-    pub run_cycles: u64,
+    run_cycles: u64,
     /// Seconds that start-up or one call may take; 0 leaves that to UET_TIMEOUT
     #[arg(short = 'T', long, value_parser = timeout)]
     pub timeout: Option<f64>,
@@ -140,18 +137,26 @@ pub struct Args {
     nthreads: Option<u8>,
     #[command(flatten)]
     ignored: Ignored,
-    /// The delivery mode of send, write, read and pingpong
-    #[arg(long, default_value = "rud")]
-    pub mode: Mode,
+    /// The delivery mode of send, write, read and pingpong [rud]
+    #[arg(long)]
+    mode: Option<Mode>,
     /// What carries the packets
     #[arg(long)]
-    pub backend: Option<Backend>,
+    pub backend: Option<BackendName>,
     /// Pin rank R to CPU R modulo CPUs, unless it has several engines
     #[arg(long)]
     pub pin: bool,
     /// Time in-place calls only, and print a line of JSON for each size
     #[arg(long)]
     pub json: bool,
+    /// Time send, write, read or pingpong against `uet serve` or another implementation there, in standard UET
+    #[arg(long, value_name = "IP", conflicts_with = "local", help_heading = PEER_HEADING)]
+    pub peer: Option<IpAddr>,
+    /// Send tagged messages
+    #[arg(long, requires = "peer", help_heading = PEER_HEADING)]
+    pub tag: Option<u64>,
+    #[command(flatten, next_help_heading = PEER_HEADING)]
+    pub foreign: foreign::Args,
 }
 
 /// Flags of nccl-tests that concern CUDA or only add to its report. They are taken so that pasted commands run.
@@ -207,6 +212,19 @@ impl Args {
             (_, Ok(root)) if root < ranks => Ok(root..root + 1),
             (root, _) => Err(usage(format!("--root {root}: use a rank from 0 to {}, or all", ranks - 1))),
         }
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode.unwrap_or(if self.foreign.is_reference() { Mode::Rod } else { Mode::Rud })
+    }
+
+    pub fn cycles(&self) -> u64 {
+        if self.run_cycles == 0 { u64::MAX } else { self.run_cycles }
+    }
+
+    pub fn has_sizes(&self) -> bool {
+        !self.sizes.is_empty()
+            || self.minbytes.or(self.maxbytes).or(self.stepbytes).or(self.stepfactor).is_some()
     }
 
     pub fn sizes(&self) -> Result<Vec<u64>> {

@@ -20,7 +20,7 @@ pub struct Measurement {
     pub counters: Vec<(&'static str, u64)>,
 }
 
-/// What every rank of a group does in step.
+/// What every rank of a group does in step, or with no group one process alone.
 pub trait Timed: Sized {
     fn call(&mut self) -> uet::Result<()>;
 
@@ -37,7 +37,7 @@ pub trait Timed: Sized {
         Ok(())
     }
 
-    fn measure(mut self, group: &Communicator, args: &Args) -> Result<Measurement> {
+    fn measure(mut self, group: Option<&Communicator>, args: &Args) -> Result<Measurement> {
         let before = self.counters();
         let mut wrong = (0..args.check).map(|_| self.check()).sum::<uet::Result<u64>>()?;
         self.clear();
@@ -45,16 +45,18 @@ pub trait Timed: Sized {
             self.call()?;
         }
         self.end_batch()?;
-        group.barrier()?;
+        group.map_or(Ok(()), Communicator::barrier)?;
         let ours = self.time(group, args)?;
         wrong += (0..args.check).map(|_| self.check()).sum::<uet::Result<u64>>()?;
 
         let (names, mut totals): (Vec<_>, Vec<_>) =
             self.counters().named().zip(before.named()).map(|(now, then)| (now.0, now.1 - then.1)).unzip();
         totals.push(wrong);
-        group.allreduce(&mut totals, ReduceOp::Sum)?;
-        let mut samples = vec![0.0; ours.len() * group.size() as usize];
-        group.allgather_into(&ours, &mut samples)?;
+        let mut samples = ours.repeat(group.map_or(1, Communicator::size) as usize);
+        if let Some(group) = group {
+            group.allreduce(&mut totals, ReduceOp::Sum)?;
+            group.allgather_into(&ours, &mut samples)?;
+        }
         let total_wrong = totals.pop();
         let wrong = if args.check > 0 { total_wrong } else { None };
         Ok(Measurement {
@@ -65,7 +67,7 @@ pub trait Timed: Sized {
         })
     }
 
-    fn time(&mut self, group: &Communicator, args: &Args) -> Result<Vec<f32>> {
+    fn time(&mut self, group: Option<&Communicator>, args: &Args) -> Result<Vec<f32>> {
         let (mut samples, max_calls, start) = (Vec::new(), args.iters as usize, Instant::now());
         while samples.len() < max_calls {
             let batch =
@@ -80,7 +82,9 @@ pub trait Timed: Sized {
             self.end_batch()?;
             if let Some(seconds) = args.seconds {
                 let mut late = [u8::from(start.elapsed().as_secs_f64() > seconds)];
-                group.allreduce(&mut late, ReduceOp::Max)?;
+                if let Some(group) = group {
+                    group.allreduce(&mut late, ReduceOp::Max)?;
+                }
                 if late == [1] {
                     break;
                 }

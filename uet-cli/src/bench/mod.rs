@@ -5,12 +5,14 @@ mod exercise;
 mod measure;
 mod memif;
 mod pattern;
+mod peer;
 mod raw;
 mod remote;
 mod report;
 mod sweep_page;
 
 pub use args::Args;
+pub use exercise::zeros;
 
 use crate::{launch, usage};
 use anyhow::{Context, Result, ensure};
@@ -24,15 +26,16 @@ use std::time::Duration;
 use uet::{Backend, Communicator, Config};
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    if let Some(ip) = args.peer {
+        return conclude(peer::run(args, ip)?);
+    } else if args.foreign.is_any_given() {
+        return Err(usage("--preset, --bind, --index, --key, --job and --process need --peer"));
+    }
     let (sizes, mut config) = (args.sizes()?, Config::from_env()?);
-    if args.mode != args::Mode::Rud && !args.benchmark.is_pairwise() {
+    if args.mode() != args::Mode::Rud && !args.benchmark.is_pairwise() {
         return Err(usage("--mode is for send, write, read and pingpong: collectives use RUD"));
     }
-    config.backend = match args.backend {
-        Some(args::Backend::Udp) => Backend::Udp,
-        Some(args::Backend::Dpdk) => Backend::Dpdk,
-        None => config.backend,
-    };
+    config.backend = args.backend.map_or(config.backend, Backend::from);
     if let Some(ranks) = args.local
         && config.backend == Backend::Dpdk
     {
@@ -60,7 +63,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let mut report = Report::begin(args, rank, group.size())?;
-    for _ in 0..if args.run_cycles == 0 { u64::MAX } else { args.run_cycles } {
+    for _ in 0..args.cycles() {
         if args.benchmark.is_pairwise() {
             remote::sweep(&group, &config, args, &sizes, &mut report)?;
             continue;
@@ -84,7 +87,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
     }
     group.close()?;
-    let wrong = report.end()?;
+    conclude(report.end()?)
+}
+
+fn conclude(wrong: u64) -> Result<ExitCode> {
     ensure!(wrong == 0, "{wrong} elements were wrong: please report this, with the command and the network");
     Ok(ExitCode::SUCCESS)
 }
@@ -102,7 +108,7 @@ fn sweep<T: Number>(
     for (root, &size) in roots.flat_map(|root| sizes.iter().map(move |size| (root, size))) {
         let case =
             Case { benchmark, op: op.reduction(), root, count: size as usize / size_of::<T>() / parts };
-        let measure = |in_place| Exercise::new(group, pattern, case, in_place)?.measure(group, args);
+        let measure = |in_place| Exercise::new(group, pattern, case, in_place)?.measure(Some(group), args);
         report.add(&Row {
             bytes: (case.count * parts * size_of::<T>()) as u64,
             count: case.count,

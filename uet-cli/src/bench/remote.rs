@@ -35,7 +35,7 @@ pub fn sweep(
     report: &mut Report,
 ) -> Result<()> {
     let is_message = matches!(args.benchmark, Benchmark::Send | Benchmark::Pingpong);
-    let delivery = match args.mode {
+    let delivery = match args.mode() {
         _ if group.size() != 2 => return Err(usage("this benchmark has two ends: run two ranks")),
         Mode::Rud => Delivery::Rud,
         Mode::Rod => Delivery::Rod,
@@ -68,19 +68,10 @@ pub fn sweep(
         let (benchmark, buffer) = (args.benchmark, zeros(bytes as usize)?);
         let pair =
             Pair { group, endpoint, peer, benchmark, delivery, region, their_key: keys[other], buffer };
-        let mut in_place = pair.measure(group, args)?;
+        let mut in_place = pair.measure(Some(group), args)?;
         // Rank 1 only waits, so its times say nothing.
         in_place.samples.copy_within(..in_place.iterations, in_place.iterations);
-        let (datatype, op) = ("uint8".into(), "none".into());
-        report.add(&Row {
-            bytes,
-            count: bytes as usize,
-            datatype,
-            op,
-            root: -1,
-            out_of_place: None,
-            in_place,
-        })?;
+        report.add(&Row::of_bytes(bytes, in_place))?;
     }
     Ok(())
 }

@@ -20,6 +20,14 @@ pub struct Row {
     pub in_place: Measurement,
 }
 
+impl Row {
+    /// For the benchmarks between two endpoints.
+    pub fn of_bytes(bytes: u64, in_place: Measurement) -> Self {
+        let (datatype, op) = ("uint8".into(), "none".into());
+        Self { bytes, count: bytes as usize, datatype, op, root: -1, out_of_place: None, in_place }
+    }
+}
+
 /// Every rank keeps one, and only rank 0's prints.
 pub struct Report<'a> {
     args: &'a Args,
