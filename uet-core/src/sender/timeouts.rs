@@ -94,7 +94,11 @@ impl InitiatorPdc {
             if !is_data || has_timed_out || self.is_foreign {
                 self.window.lose(psn, Cause::Timeout);
                 trace_loss(self.peer, self.id, psn, sent.entropy, "timeout");
-                (self.may_force, self.must_rewind, self.path) = (true, true, None);
+                self.may_force = true;
+                // A mere pause of the target must not have ROD send its whole window again.
+                if !is_data || has_timed_out {
+                    (self.must_rewind, self.path) = (true, None);
+                }
                 ccc.learn(sent.entropy, PathFeedback::Lost, now);
                 if is_data && has_timed_out {
                     ccc.count(sent.entropy, crate::PathCounters::lose);
