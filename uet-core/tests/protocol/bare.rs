@@ -8,7 +8,7 @@ use uet_core::{
 };
 
 /// Keeps nothing, and leaves `update` at its default.
-struct Forgetful;
+pub struct Forgetful;
 
 impl Memory for Forgetful {
     fn place(&mut self, _: Span, _: Placement, _: &[u8]) {}
@@ -20,7 +20,7 @@ impl Memory for Forgetful {
 }
 
 /// The results of the operations that have ended, by their ids.
-fn results(endpoint: &mut Endpoint) -> Vec<(u64, Result<Envelope, OpError>)> {
+pub fn results(endpoint: &mut Endpoint) -> Vec<(u64, Result<Envelope, OpError>)> {
     let mut all = Vec::new();
     while let Some(completion) = endpoint.poll_completion() {
         all.push((completion.op.0, completion.result));

@@ -4,6 +4,7 @@ mod bare;
 mod cancelling;
 mod channels;
 mod congestion;
+mod foreign;
 mod hostile;
 mod life_cycle;
 mod match_model;

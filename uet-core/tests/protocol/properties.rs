@@ -55,6 +55,7 @@ fn random_network(seed: u64, rng: &mut Rng) -> (Network, Config) {
     config.max_burst = rng.pick(&[1, 15]);
     config.standing_credit = rng.pick(&[1, 16 << 10]);
     (config.random_start, config.sprays_packets) = (seed.is_multiple_of(4), seed.is_multiple_of(5));
+    (config.extensions, config.acks_every_packet) = (seed % 7 != 3, seed % 11 == 3);
     config.idle_timeout = rng.pick(&[MILLISECOND, SECOND]);
     config.start_psn = rng.chance(50).then(|| Psn(u32::MAX - rng.below(200) as u32));
     let mut net = Network::new(HOSTS, &config, seed);
