@@ -51,6 +51,32 @@ fn exchange(from: &mut UdpLink, to: &mut UdpLink) {
 }
 
 #[test]
+fn any_free_port_can_be_echoed_with_a_bounded_number_of_sockets() {
+    let (mut a, mut b) = pair(own_ip(0), &Options::default());
+    let source = |port| SocketAddr::new(own_ip(0), port);
+    for port in 20_000..20_300 {
+        let flow = Flow { source: source(port), destination: b.address().listening(), tos: 46 << 2 };
+        assert!(a.can_send_from(flow.source));
+        a.send(&flow, 1, &mut |room| room[0] = 7);
+        assert_eq!(collect(&mut b, 1), [(flow, vec![7])]);
+    }
+    let _oldest = std::net::UdpSocket::bind(source(20_000)).expect("its socket has been closed");
+    let refused = [source(20_000), source(53), source(0), SocketAddr::new(own_ip(1), 20_400)];
+    assert_eq!(refused.map(|source| a.can_send_from(source)), [false; 4]);
+}
+
+#[test]
+#[ignore = "needs IPv6 on loopback"]
+fn a_checksum_of_0_passes_over_ipv6() {
+    const UDP_NO_CHECK6_TX: i32 = 101;
+    let mut link = UdpLink::bind(V6, &Options::default()).unwrap();
+    let sender = Socket::new(Domain::IPV6, Type::DGRAM, None).unwrap();
+    sys::set_udp_option(&sender, UDP_NO_CHECK6_TX, 1).unwrap();
+    sender.send_to(b"unchecked", &link.address().listening().into()).unwrap();
+    assert_eq!(collect(&mut link, 1)[0].1, b"unchecked");
+}
+
+#[test]
 fn datagrams_keep_their_bounds_ports_and_classes_with_and_without_offloads() {
     for offloads in [true, false] {
         let (mut a, mut b) = pair(own_ip(0), &Options { offloads, ..Options::default() });
