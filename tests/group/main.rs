@@ -15,6 +15,7 @@ mod panics;
 mod peers;
 mod queue;
 mod remote;
+mod standard;
 mod start_up;
 #[path = "../support/mod.rs"]
 mod support;
