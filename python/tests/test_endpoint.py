@@ -67,6 +67,18 @@ def is_exported(buffer):
     return False
 
 
+def test_foreign_peers_are_added_by_their_ip():
+    settings = SETTINGS | {"UET_PORT": 4793}
+    ips = [f"127.{network}.{os.getpid() >> 8 & 255}.{os.getpid() & 255}" for network in (77, 78)]
+    with uet.Endpoint(ips[0], settings) as a, uet.Endpoint(ips[1], settings) as b:
+        to_b, _ = a.add_foreign_peer(ips[1]), b.add_foreign_peer(ips[0])
+        region = b.register(memory := bytearray(20_000), write=True)
+        a.write(b"\x07" * 20_000, to_b, region.key)
+        assert memory == b"\x07" * 20_000
+        with pytest.raises(uet.Error, match="not an IP address"):
+            a.add_foreign_peer("host")
+
+
 def test_messages_match_by_tag_and_peer(pair, endpoint):
     a, b, to_b, from_a = pair
     c, _, c_to_b, from_c = introduce(endpoint(), b)
