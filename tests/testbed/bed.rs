@@ -68,7 +68,7 @@ impl Testbed {
     ) -> Vec<Output> {
         // Odd, so that it divides evenly into neither packets nor ranks' shares.
         let len = bytes / size_of::<T>() + 7;
-        let (program, folder) = (example(), tempfile::tempdir().unwrap());
+        let (program, folder) = (program("examples/allreduce_npy"), tempfile::tempdir().unwrap());
         let path = |name: &str, rank: usize| folder.path().join(format!("{name}{rank}.npy"));
         let value = |rank: usize, index: usize| (index + rank * len) as i64 - (ranks * len / 3) as i64;
         for rank in 0..ranks {
@@ -107,9 +107,13 @@ impl Drop for Testbed {
     }
 }
 
-fn example() -> PathBuf {
-    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples/allreduce_npy");
-    assert!(path.is_file(), "no {}: run `cargo build --examples` with this profile", path.display());
+pub fn program(name: &str) -> PathBuf {
+    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
+    assert!(
+        path.is_file(),
+        "no {}: run `cargo build --workspace --bins --examples` with this profile",
+        path.display()
+    );
     path
 }
 

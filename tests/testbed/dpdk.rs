@@ -3,7 +3,7 @@
 use super::Testbed;
 use std::process::{Command, Output};
 
-fn on_af_packet(testbed: &Testbed, rank: usize, interface: &str) -> Command {
+pub fn on_af_packet(testbed: &Testbed, rank: usize, interface: &str) -> Command {
     let mut command = testbed.command(&format!("exec h{rank} env UET_BACKEND=dpdk"));
     command
         .arg(format!("UET_DPDK_ADDR=198.18.{rank}.100/24"))

@@ -1,10 +1,11 @@
-//! The `allreduce_npy` example between the hosts of `tools/testbed`. As root:
+//! The `allreduce_npy` example and the `uet` program between the hosts of `tools/testbed`. As root:
 //!
-//! `cargo build --examples && cargo test --test testbed -- --ignored`
+//! `cargo build --workspace --bins --examples && cargo test --test testbed -- --ignored`
 
 mod bed;
 mod congestion;
 mod dpdk;
+mod serve;
 mod start_up;
 
 use bed::Testbed;
