@@ -5,6 +5,8 @@ use crate::Nanos;
 /// Checks in one `peer_timeout`. Counting checks rather than time means that a pause of our own
 /// process, however long, is one check and kills nobody.
 const CHECKS: u32 = 20;
+/// A dead peer stalls a little before it falls silent, and should be reported as dead.
+pub(crate) const STALLED_CHECKS: u32 = CHECKS + 4;
 
 /// What a check concludes about a peer that is being waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,8 +54,7 @@ impl Liveness {
         self.stalled_checks = if stalled { self.stalled_checks + 1 } else { 0 };
         match self.silent_checks {
             CHECKS.. => Health::Silent,
-            // A dead peer stalls a little before it falls silent, and should be reported as dead.
-            _ if self.stalled_checks >= CHECKS + 4 => Health::BlackHole,
+            _ if self.stalled_checks >= STALLED_CHECKS => Health::BlackHole,
             2.. => Health::Quiet,
             _ => Health::Alive,
         }

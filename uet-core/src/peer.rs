@@ -259,6 +259,7 @@ impl Peer {
         }
         let is_stalled = self.sender.take_stalled() | self.rudi.as_mut().is_some_and(|it| it.take_stalled());
         self.sender.keep_reads_alive(cx);
+        self.receiver.close_orphans(memory, cx);
         let error = match self.liveness.check(cx.now, cx.config.peer_timeout, is_stalled) {
             Health::Alive => return,
             Health::Quiet => return self.sender.keep_alive(cx),

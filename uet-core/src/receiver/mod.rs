@@ -235,6 +235,15 @@ impl Receiver {
         }
     }
 
+    /// A peer that has restarted at the same address seems alive, but will never finish its predecessor's messages.
+    pub fn close_orphans(&mut self, memory: &mut impl Memory, cx: &mut Context) {
+        for index in (0..self.targets.len()).rev() {
+            if self.targets[index].is_orphaned(cx) {
+                self.close(index, memory, cx);
+            }
+        }
+    }
+
     pub fn close_all(&mut self, memory: &mut impl Memory, cx: &mut Context) {
         while !self.targets.is_empty() {
             self.close(0, memory, cx);

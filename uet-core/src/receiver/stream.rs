@@ -84,6 +84,11 @@ impl Stream {
         }
     }
 
+    /// The messages whose bytes are wanted.
+    pub fn being_placed(&self) -> impl Iterator<Item = MessageKey> {
+        self.entries.iter().filter(|entry| entry.placing).filter_map(|entry| entry.message)
+    }
+
     /// The length of the message with this id, if packets of it may still come.
     pub fn len_of(&self, id: u16) -> Option<u32> {
         self.entries.iter().find(|entry| entry.id == id).map(|entry| entry.len)

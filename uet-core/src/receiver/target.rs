@@ -6,6 +6,7 @@ use super::stream::Stream;
 use super::{DataPacket, Payload};
 use crate::congestion::{Account, AccountId, SenderShare, to_units};
 use crate::context::Context;
+use crate::liveness::STALLED_CHECKS;
 use crate::pds::{AckState, PSN_RANGE, ProbeKind, ReceiveWindow, Seen, TARGET_IDS, Trigger};
 use crate::sender::{PdcInfo, Sender};
 use crate::ses::Reply;
@@ -28,6 +29,8 @@ pub(super) struct TargetPdc {
     /// A CLOSE_REQ has been queued.
     pub is_asked_to_close: bool,
     pub last_heard: Nanos,
+    /// Liveness checks since then.
+    unheard_checks: u32,
     window: ReceiveWindow,
     acks: AckState,
     stream: Stream,
@@ -50,6 +53,7 @@ impl TargetPdc {
             pdc,
             is_asked_to_close: false,
             last_heard: 0,
+            unheard_checks: 0,
             window,
             acks,
             stream,
@@ -203,7 +207,7 @@ impl TargetPdc {
         message: Option<(u16, u32)>,
         cx: &Context,
     ) -> Trigger {
-        (self.last_heard, self.entropy) = (cx.now, arrival.entropy);
+        (self.last_heard, self.unheard_checks, self.entropy) = (cx.now, 0, arrival.entropy);
         Trigger {
             psn,
             entropy: arrival.entropy,
@@ -413,6 +417,13 @@ impl TargetPdc {
     pub fn ask_to_close(&mut self, entropy: u16) {
         self.acks.trigger.entropy = entropy;
         self.acks.hurry();
+    }
+
+    /// Counts a liveness check. Returns whether the PDC has been silent for too long in the middle of a message.
+    pub fn is_orphaned(&mut self, cx: &Context) -> bool {
+        self.unheard_checks = self.unheard_checks.saturating_add(1);
+        self.unheard_checks > STALLED_CHECKS
+            && self.stream.being_placed().any(|key| cx.matcher.is_incomplete(key))
     }
 
     pub fn deadline(&self) -> Nanos {

@@ -136,3 +136,20 @@ fn a_path_that_drops_only_large_packets_is_named() {
         assert_fails(net, sent, OpError::Undeliverable(PeerId(1)));
     });
 }
+
+#[test]
+fn a_message_that_a_restarted_peer_left_unfinished_frees_its_receive() {
+    for extensions in [true, false] {
+        let mut config = uet_testkit::config(uet_core::Congestion::Both);
+        config.extensions = extensions;
+        let net = &mut Network::new(2, &config, 0);
+        let receive = expect(net, 0, 1 << 20);
+        send(net, 0, 1 << 20);
+        net.run_for(2 * RTT);
+        assert!(net[1].placed() > 0 && !net.has_ended(receive));
+        net.reboot(0, &config, 99);
+        assert_fails(net, receive, OpError::Abandoned(PeerId(0)));
+        assert!(net.now < 15 * SECOND);
+        transfer(net, 5000);
+    }
+}
