@@ -288,13 +288,19 @@ impl Outbox {
         if attempt.message.destination().is_none() {
             self.reading -= u64::from(std::mem::take(&mut attempt.missing));
         }
-        if attempt.is_done()
-            && let Some(message) = attempt.finish(events)
-        {
-            match (attempt.restart, message.stop, &mut self.retries) {
-                (Some(request), ..) => self.restart(message, request),
-                (_, Some(Stop::Refused(_)), Some(retries)) => retries.add(message),
-                _ => self.deferred.get_or_insert_default().hold(message),
+        if attempt.is_done() {
+            let (next, ended) = (attempt.finish(events), &attempt.message);
+            match (attempt.restart.take(), next, &mut self.retries) {
+                // A receive is waiting, so even a cancelled message is restarted, as an error.
+                (Some(request), ..) => {
+                    let message = next.unwrap_or(*ended);
+                    self.restart(message, request)
+                }
+                (_, None, _) => {}
+                (_, Some(message), Some(retries)) if matches!(message.stop, Some(Stop::Refused(_))) => {
+                    retries.add(message)
+                }
+                (_, Some(message), _) => self.deferred.get_or_insert_default().hold(message),
             }
         }
         while self.started.front().is_some_and(Attempt::is_done) {

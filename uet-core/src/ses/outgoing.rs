@@ -351,9 +351,10 @@ impl Outgoing {
     }
 
     /// Whether this is the empty packet after a refusal or a failure. The reference provider knows it by its opcode.
+    /// A restart keeps its own, whose tokens name the receive.
     fn ends_in_error(&self, fragment: Fragment) -> bool {
         let has_failed = matches!(self.owner, Owner::Gone) || matches!(self.stop, Some(Stop::Refused(_)));
-        self.is_foreign && has_failed && fragment.len == 0 && fragment.offset > 0
+        self.is_foreign && has_failed && self.tokens.receiver == 0 && fragment.len == 0 && fragment.offset > 0
     }
 
     fn describe(&self, action: Action, fragment: Fragment, header: &mut SesRequest, built: &mut BuiltPacket) {

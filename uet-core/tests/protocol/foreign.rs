@@ -219,3 +219,23 @@ fn every_packet_can_have_an_ack_of_its_own() {
     });
     assert!(acks[0] < 50 && acks[1] == 100, "{acks:?}");
 }
+
+#[test]
+fn a_receive_that_has_asked_for_a_restart_ends_whenever_the_send_is_cancelled() {
+    let mut config = uet_testkit::config(uet_core::Congestion::Nscc);
+    (config.extensions, config.stash_bytes) = (false, 0);
+    let mut abandoned = 0;
+    for seed in 0..300 {
+        let net = &mut Network::new(2, &config, seed);
+        net.faults = uet_testkit::Faults::loss(20);
+        let sent = send(net, 0, 50_000);
+        net.run_until(|net| net[1].counters().deferred > 0);
+        let receive = expect(net, 0, 50_000);
+        net.run_for(seed * seed % 100 * RTT / 4);
+        net.cancel(sent);
+        let (completion, bytes) = net.wait(receive);
+        assert!(completion.error.is_some() || bytes == data(50_000), "seed {seed}");
+        abandoned += u32::from(completion.error.is_some());
+    }
+    assert!(abandoned > 100);
+}
