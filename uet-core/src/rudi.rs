@@ -108,6 +108,10 @@ impl RudiSender {
         memory: &mut impl Memory,
         cx: &mut Context,
     ) {
+        // The packet is sent again, until it draws a verdict.
+        if response.is_pending() {
+            return;
+        }
         let Some(index) = self.packets.iter().position(|packet| packet.id == id) else {
             cx.counters.stale += 1;
             return;
@@ -126,7 +130,7 @@ impl RudiSender {
         }
         let refusal = |code| Err(OpError::Refused(message.envelope.peer, code));
         let result = match message.destination() {
-            _ if response.return_code != ReturnCode::OK => refusal(response.return_code),
+            _ if response.error().is_some() => refusal(response.return_code),
             Some(_) if response.format != ResponseFormat::Data || data.len() != fragment.len.into() => {
                 refusal(ReturnCode::UNSUPPORTED_SIZE)
             }

@@ -44,7 +44,7 @@ impl InitiatorPdc {
             return None;
         }
         if is_pending || !self.verdicts.is_empty() {
-            self.verdicts.on_ack(&mut report, is_pending, &self.window);
+            self.verdicts.on_ack(&mut report, response.map(|it| it.0), &self.window);
         }
         let now = cx.now;
         let trigger = report.trigger.and_then(|psn| self.window.get(psn)).copied();

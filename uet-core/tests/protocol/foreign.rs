@@ -239,3 +239,29 @@ fn a_receive_that_has_asked_for_a_restart_ends_whenever_the_send_is_cancelled() 
     }
     assert!(abandoned > 100);
 }
+
+#[test]
+fn an_earlier_packets_default_response_is_no_verdict_on_a_later_one() {
+    let mut script = Script::start(Message::write(remote(Delivery::Rud), span(8192), None));
+    let requests = script.requests_after(0);
+    script.answer(requests[1], 99, ResponseOpcode::NO_RESPONSE, ReturnCode::NULL);
+    script.answer(requests[0], 101, ResponseOpcode::DEFAULT_RESPONSE, ReturnCode::OK);
+    assert_eq!(script.result(), None);
+    script.answer(requests[1], 101, ResponseOpcode::RESPONSE, ReturnCode::BAD_ADDR);
+    assert_eq!(script.result(), Some(Err(OpError::Refused(PEER, ReturnCode::BAD_ADDR))));
+}
+
+#[test]
+fn no_response_is_no_verdict_on_rudi_either() {
+    let mut script = Script::start(Message::write(remote(Delivery::Rudi), span(8), None));
+    let mut out = Vec::new();
+    script.endpoint.poll_transmit(0, 1, &mut out);
+    let Ok(Pds::Rudi(mut pds)) = Pds::parse(&out[0].header) else { panic!("{out:?}") };
+    let mut response = SesResponse::default();
+    (pds.response, response.opcode, response.return_code) =
+        (true, ResponseOpcode::NO_RESPONSE, ReturnCode::OK);
+    script.deliver(Pds::Rudi(pds), response, &[]);
+    assert_eq!(script.result(), None);
+    script.deliver(Pds::Rudi(pds), SesResponse::default(), &[]);
+    assert_eq!(script.result(), Some(Ok(())));
+}
