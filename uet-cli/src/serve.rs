@@ -20,6 +20,8 @@ const RECEIVES: usize = 4;
 const NO_RECEIVE: u64 = u64::MAX;
 /// An echo that fails sooner than this has met a PDC of a client that has since restarted.
 const RESET_TIME: Duration = Duration::from_secs(1);
+/// A client that never takes its echo must not keep the buffer.
+const ECHO_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(
@@ -145,8 +147,11 @@ impl Server<'_> {
         if is_reference && message.tag.is_none() && message.len as usize == KEY_MESSAGE_LEN {
             let mut theirs = [0; KEY_MESSAGE_LEN];
             self.receives[slot].0.read(0, &mut theirs)?;
-            self.client_regions.insert(message.peer, foreign::parse_key_message(theirs));
-            self.receives[slot].0.write(0, &foreign::key_message(self.region.key()))?;
+            // A ping may be that long too.
+            if theirs != std::array::from_fn(|index| index as u8) {
+                self.client_regions.insert(message.peer, foreign::parse_key_message(theirs));
+                self.receives[slot].0.write(0, &foreign::key_message(self.region.key()))?;
+            }
         }
         let asked = ECHO_REQUESTS.iter().find(|it| Some(it.0) == message.data).map(|it| it.1);
         match asked.or(is_reference.then_some(Delivery::Rod)).or(self.args.echo.then_some(Delivery::Rud)) {
@@ -169,8 +174,10 @@ impl Server<'_> {
     fn send_back(&mut self, slot: usize, echo: Echo) -> Result<()> {
         let Echo { message, delivery, .. } = echo;
         let data = self.receives[slot].0.span(0, message.len as usize);
-        self.endpoint
-            .post(Operation::send(self.client(message.peer, delivery), message.tag, data), slot as u64)?;
+        self.endpoint.post(
+            Operation::send(self.client(message.peer, delivery), message.tag, data).timeout(ECHO_TIMEOUT),
+            slot as u64,
+        )?;
         self.receives[slot].1 = Some(echo);
         Ok(())
     }

@@ -87,6 +87,15 @@ fn the_reference_preset_trades_keys_and_echoes() {
 }
 
 #[test]
+fn a_responder_that_echoes_everything_does_not_stop_sends_or_spoil_a_ping() {
+    let server = Server::start("--preset reference --backend udp", &[]);
+    for arguments in ["pingpong --sizes 16", "send --sizes 2M -w 8"] {
+        server.verify(&format!("{arguments} --preset reference --backend udp"), &[]);
+    }
+    Server::start("--echo", &[]).verify("send --sizes 2M,1M -w 40", &[]);
+}
+
+#[test]
 fn both_ends_may_do_without_a_trailer_or_share_a_direct_key() {
     let mut key = tempfile::NamedTempFile::new().unwrap();
     writeln!(key, "{}", "5a".repeat(32)).unwrap();

@@ -11,7 +11,8 @@ use anyhow::{Context, Result, ensure};
 use std::net::IpAddr;
 use std::time::Duration;
 use uet::{
-    Access, Address, Config, Counters, Delivery, Endpoint, Matching, Operation, Region, Remote, Target,
+    Access, Address, Buffer, Config, Counters, Delivery, Endpoint, Matching, Operation, PendingOperation,
+    Region, Remote, Target,
 };
 
 /// In place of the usual half hour, since a responder that does not echo would only be waited for.
@@ -29,6 +30,8 @@ struct Client<'a> {
     data: Region,
     landing: Region,
     checks: u8,
+    /// Discards what a responder sends back of a `send`, since it may take no more until it has.
+    discard: Option<PendingOperation>,
 }
 
 pub fn run(args: &Args, ip: IpAddr) -> Result<u64> {
@@ -78,8 +81,17 @@ pub fn run(args: &Args, ip: IpAddr) -> Result<u64> {
         for &bytes in &sizes {
             let region = || anyhow::Ok(endpoint.register(zeros(bytes as usize)?, Access::new())?);
             let (data, landing, remote) = (region()?, region()?, target.at(key, offset));
-            let mut client =
-                Client { args, endpoint, timeout: config.timeout, target, remote, data, landing, checks: 0 };
+            let mut client = Client {
+                args,
+                endpoint,
+                timeout: config.timeout,
+                target,
+                remote,
+                data,
+                landing,
+                checks: 0,
+                discard: None,
+            };
             client.fill()?;
             let mut measurement = client.measure(None, args)?;
             // Only the responder sees what a send has brought.
@@ -131,9 +143,20 @@ impl Client<'_> {
         Operation::send(self.target, self.args.tag, self.data.span(0, self.data.len()))
     }
 
+    fn echoes(&self) -> Matching {
+        self.args.tag.map_or(Matching::untagged(), Matching::tag).queue(self.args.foreign.index())
+    }
+
+    fn send_one_way(&mut self) -> uet::Result<()> {
+        if self.discard.as_mut().is_none_or(|it| it.wait_timeout(Duration::ZERO).is_some()) {
+            self.discard =
+                Some(self.endpoint.submit(Operation::recv(self.echoes().truncating(), Buffer::empty())));
+        }
+        self.run(self.send())
+    }
+
     fn ping_pong(&self) -> uet::Result<()> {
-        let matching = self.args.tag.map_or(Matching::untagged(), Matching::tag);
-        let matching = matching.queue(self.args.foreign.index()).from(self.target.peer());
+        let matching = self.echoes().from(self.target.peer());
         let receive = Operation::recv(matching, self.landing.span(0, self.landing.len()));
         let pong = self.endpoint.submit(receive.timeout(self.timeout));
         let request = ECHO_REQUESTS[usize::from(self.args.mode() == Mode::Rod)].0;
@@ -147,7 +170,7 @@ impl Timed for Client<'_> {
         match self.args.benchmark {
             Benchmark::Write => self.write(),
             Benchmark::Read => self.read(),
-            Benchmark::Send => self.run(self.send()),
+            Benchmark::Send => self.send_one_way(),
             _ => self.ping_pong(),
         }
     }
