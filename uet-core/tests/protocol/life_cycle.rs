@@ -129,12 +129,16 @@ fn a_peer_that_is_busy_for_an_hour_is_alive() {
 
 #[test]
 fn a_path_that_drops_only_large_packets_is_named() {
-    with_a_pair(|net| {
-        transfer(net, 100);
-        net.rule = Box::new(|packet| if packet.bytes.len() > 500 { Fate::Drop } else { Fate::Deliver });
-        let sent = send(net, 1, 5000);
-        assert_fails(net, sent, OpError::Undeliverable(PeerId(1)));
-    });
+    in_every_mode(
+        2,
+        |config| config.peer_timeout = SECOND,
+        |net| {
+            transfer(net, 100);
+            net.rule = Box::new(|packet| if packet.bytes.len() > 500 { Fate::Drop } else { Fate::Deliver });
+            let sent = send(net, 1, 5000);
+            assert_fails(net, sent, OpError::Undeliverable(PeerId(1)));
+        },
+    );
 }
 
 #[test]
