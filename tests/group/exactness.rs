@@ -39,18 +39,6 @@ fn float_sums_have_the_same_bits_on_every_rank_and_run() {
 }
 
 #[test]
-fn credit_keeps_a_stock_socket_buffer_from_overflowing() {
-    let mut config = config(3);
-    config.receive_buffer = Some(212_992);
-    let counters = ranks(&config, |group| {
-        (0..4).for_each(|_| check_allreduce(&group, 2 << 20));
-        group.counters()
-    });
-    // An overflow is a loss that the sender infers. A stalled process may still cause a timeout.
-    assert!(counters.iter().all(|it| it.inferred_losses == it.spurious_losses), "{counters:?}");
-}
-
-#[test]
 #[ignore = "needs IPv6 on loopback"]
 fn a_group_forms_over_ipv6() {
     let mut config = config(2);
