@@ -13,7 +13,7 @@ use uet_udp::LocalAddress;
 const REMINDER: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// No step of an attempt takes longer, unless the process has been stopped.
-const LONGEST_STEP: Duration = Duration::from_secs(7);
+const MAX_STEP: Duration = Duration::from_secs(7);
 /// How long a rank that knows the attempt to be in vain stays, to tell ranks that have yet to start.
 pub(super) const FAREWELL: Duration = Duration::from_secs(5);
 pub(super) const RETRY: Duration = Duration::from_millis(20);
@@ -115,7 +115,7 @@ impl<'a> Attempt<'a> {
 
     /// Fails once the time is up, and until then says now and again what is being waited for.
     pub fn keep_waiting(&mut self, what: impl FnOnce() -> String) -> Result<()> {
-        self.waited += std::mem::replace(&mut self.last_step, Instant::now()).elapsed().min(LONGEST_STEP);
+        self.waited += std::mem::replace(&mut self.last_step, Instant::now()).elapsed().min(MAX_STEP);
         if let Some(error) =
             self.own_failure().filter(|_| self.waited >= FAREWELL.min(self.config.startup_timeout))
         {

@@ -10,7 +10,7 @@ use uet_core::wire::{
 
 /// `ACK_Gen_Trigger` and `ACK_Gen_Min_Pkt_Add`.
 const ACK_TRIGGER: u64 = 16_384;
-const LEAST_COUNTED: u64 = 1024;
+const MIN_COUNTED: u64 = 1024;
 
 enum Slot {
     /// It has come, but has not been executed.
@@ -106,7 +106,7 @@ impl Inbound {
     pub fn finish(&mut self, cx: &mut Context, psn: Psn, arrival: &Arrival, answer: Option<Answer>) {
         self.slots.insert(psn.since(self.start), Slot::Done(answer.clone()));
         self.advance();
-        self.unacknowledged_bytes += arrival.nominal_size.max(LEAST_COUNTED);
+        self.unacknowledged_bytes += arrival.nominal_size.max(MIN_COUNTED);
         let is_asked = match arrival.pds {
             Pds::Request(request) => request.ar || request.retx || request.ids.syn || arrival.is_marked,
             _ => true,
