@@ -38,7 +38,7 @@ pub unsafe fn write(address: Address, start: *mut c_char, room: usize) -> Result
 }
 
 fn format(address: Address) -> String {
-    if address.entropies() == 0 {
+    if address.is_foreign() {
         return address.listening().ip().to_string();
     }
     let (first, last) = (address.source(0).port(), address.source(address.entropies() - 1).port());
